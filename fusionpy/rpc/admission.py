@@ -1,0 +1,93 @@
+"""Which peers may connect, and the local addresses at which they can reach the server."""
+
+import ipaddress
+import socket
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import psutil
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+
+class _Assignment(NamedTuple):
+    """One address of one local interface."""
+
+    address: Address
+    network: Network
+    is_up: bool
+
+
+class Admission:
+    """The networks that may connect: those allowed, or else those of the bound addresses.
+
+    Interfaces are read once, when this is made.
+    """
+
+    def __init__(self, bind: Sequence[str], allow: Sequence[str] | None) -> None:
+        if allow is None:
+            assignments = list(_assignments())
+            networks = [network for bound in bind for network in _networks_of(_parse(bound), assignments)]
+        else:
+            networks = [ipaddress.ip_network(network) for network in allow]
+        self.networks: tuple[Network, ...] = tuple(dict.fromkeys(networks))
+
+    def admits(self, address: str) -> bool:
+        """Whether a peer may connect. Text that is not an address is never admitted."""
+        try:
+            peer = _parse(address)
+        except ValueError:
+            return False
+        return any(peer in network for network in self.networks)
+
+
+def local_addresses(bound: str) -> list[str]:
+    """The addresses that a client could mount: the bound one, or those that a wildcard stands for.
+
+    Loopback comes last. IPv6 link-local addresses are left out, since each client would have to
+    add the name of its own interface.
+    """
+    wildcard = _parse(bound)
+    if not wildcard.is_unspecified:
+        return [bound]
+    addresses = dict.fromkeys(
+        address
+        for address, _, is_up in _assignments()
+        if is_up and address.version == wildcard.version
+        if not (address.version == 6 and address.is_link_local)
+    )
+    return [str(address) for address in sorted(addresses, key=lambda address: address.is_loopback)] or [bound]
+
+
+def _parse(text: str) -> Address:
+    """Parse an address as sockets report it, dropping any scope and unwrapping IPv4-mapped ones."""
+    address = ipaddress.ip_address(text.partition("%")[0])
+    if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
+        return address.ipv4_mapped
+    return address
+
+
+def _networks_of(bound: Address, assignments: Sequence[_Assignment]) -> list[Network]:
+    if bound.is_unspecified:
+        return [network for address, network, _ in assignments if address.version == bound.version]
+    if own := [network for address, network, _ in assignments if address == bound]:
+        return own
+    # Such as 127.0.0.2, which can be bound although no interface lists it.
+    enclosing = [network for _, network, _ in assignments if bound in network]
+    return [max(enclosing, key=lambda network: network.prefixlen, default=ipaddress.ip_network(bound))]
+
+
+def _assignments() -> Iterator[_Assignment]:
+    links = psutil.net_if_stats()
+    for name, entries in psutil.net_if_addrs().items():
+        # An address label such as eth0:1 shares its interface's link.
+        link = links.get(name.partition(":")[0])
+        for entry in entries:
+            if entry.family not in (socket.AF_INET, socket.AF_INET6):
+                continue
+            address = ipaddress.ip_address(entry.address.partition("%")[0])
+            mask = ipaddress.ip_address(entry.netmask) if entry.netmask else None
+            prefix = address.max_prefixlen if mask is None else int(mask).bit_count()
+            network = ipaddress.ip_network(f"{address}/{prefix}", strict=False)
+            yield _Assignment(address, network, link is None or link.isup)

@@ -1,0 +1,123 @@
+"""Checks of the host that are made once, before the server opens anything. They block."""
+
+import contextlib
+import os
+import re
+import resource
+import stat
+from pathlib import Path
+
+from fusionpy.config import Config
+from fusionpy.errors import StartupError
+
+# Each with its bit in the kernel's capability sets.
+NEEDED_CAPABILITIES = {
+    "CAP_CHOWN": 0,
+    "CAP_DAC_OVERRIDE": 1,
+    "CAP_DAC_READ_SEARCH": 2,
+    "CAP_FOWNER": 3,
+    "CAP_SETGID": 6,
+    "CAP_SETUID": 7,
+}
+# The first with RESOLVE_CACHED, which lets a protocol thread look a name up without waiting.
+OLDEST_KERNEL = (5, 12)
+FILE_SYSTEMS = ("xfs", "ext4")
+
+# A folder's device and inode numbers, which are the same through any symbolic link or bind mount.
+_Identity = tuple[int, int]
+
+
+def check_capabilities() -> None:
+    """Refuse a kernel that is too old, or a process that cannot act for other users."""
+    release = os.uname().release
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST_KERNEL:
+        oldest = ".".join(map(str, OLDEST_KERNEL))
+        raise StartupError(f"Linux {release} is too old; upgrade to {oldest} or newer")
+    effective = int(_proc_field("status", "CapEff"), 16)
+    missing = [name for name, bit in NEEDED_CAPABILITIES.items() if not effective >> bit & 1]
+    if missing:
+        raise StartupError(
+            f"missing capabilities: {', '.join(missing)}; run as root (sudo), or grant them"
+            " (AmbientCapabilities= in systemd, --cap-add for a container)"
+        )
+
+
+def check_paths(config: Config) -> None:
+    """Refuse exports that cannot be served or that overlap, and a state directory that clients could read."""
+    exports: dict[_Identity, str] = {}
+    for export in config.exports:
+        identity = _check_export(export.path)
+        if identity in exports:
+            raise StartupError(f"{exports[identity]} and {export.path} are the same folder; export it once")
+        exports[identity] = export.path
+    for path in exports.values():
+        outer = _enclosing_export(Path(os.path.realpath(path)).parent, exports)
+        if outer not in (None, path):
+            raise StartupError(f"{path} leads inside {outer}, and exports may not nest; keep one")
+    if outer := _enclosing_export(Path(os.path.realpath(config.state_dir)), exports):
+        raise StartupError(
+            f"the state directory {config.state_dir} is inside the export {outer}, where clients could"
+            " reach its key; choose one outside with --state-dir"
+        )
+
+
+def raise_limits() -> int:
+    """Raise the soft limits on descriptors and locked memory to the hard ones. Return the former."""
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):
+        _, hard = resource.getrlimit(limit)
+        # The kernel refuses a hard limit above fs.nr_open; the server then lives within the soft one.
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(limit, (hard, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def _check_export(path: str) -> _Identity:
+    try:
+        descriptor = os.open(path, os.O_PATH)
+    except FileNotFoundError:
+        raise StartupError(
+            f"cannot export {path}: it does not exist; create it or correct the path"
+        ) from None
+    except OSError as error:
+        raise StartupError(f"cannot export {path}: {error.strerror}; correct the path") from None
+    try:
+        status = os.fstat(descriptor)
+        file_system = _file_system(descriptor)
+    finally:
+        os.close(descriptor)
+    if not stat.S_ISDIR(status.st_mode):
+        raise StartupError(f"cannot export {path}: it is not a folder; export the folder that holds it")
+    if file_system not in FILE_SYSTEMS:
+        raise StartupError(f"cannot export {path}: it is on {file_system}; choose a folder on XFS or ext4")
+    return status.st_dev, status.st_ino
+
+
+def _enclosing_export(path: Path, exports: dict[_Identity, str]) -> str | None:
+    """The export that is, or holds, a resolved path, whose last parts need not exist."""
+    for folder in (path, *path.parents):
+        with contextlib.suppress(OSError):
+            status = folder.stat()
+            if export := exports.get((status.st_dev, status.st_ino)):
+                return export
+    return None
+
+
+def _file_system(descriptor: int) -> str:
+    mount_id = _proc_field(f"fdinfo/{descriptor}", "mnt_id")
+    mounts = _read_proc("mountinfo")
+    found = re.search(rf"^{mount_id} .*? - (\S+)", mounts, re.MULTILINE)
+    # Inside a chroot the mount that holds the root is not listed.
+    return found[1] if found else "a file system that /proc/self/mountinfo does not list"
+
+
+def _proc_field(name: str, field: str) -> str:
+    fields = (line.partition(":") for line in _read_proc(name).split("\n"))
+    return next(value.strip() for key, _, value in fields if key == field)
+
+
+def _read_proc(name: str) -> str:
+    path = Path("/proc/thread-self", name)
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError as error:
+        raise StartupError(f"cannot read {path}: {error.strerror}; mount /proc") from None
