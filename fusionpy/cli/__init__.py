@@ -1,0 +1,37 @@
+"""The `fusionpy` command."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from fusionpy import __version__
+from fusionpy.cli.serve import serve
+from fusionpy.errors import StartupError, printable
+
+
+@click.group(
+    commands=[serve], no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, message="fusionpy %(version)s")
+def command() -> None:
+    """A user-space NFSv4.1 and 4.2 server over RDMA and TCP."""
+
+
+def main() -> NoReturn:
+    """Run the command. Every failure that a user can put right is one line on standard error."""
+    try:
+        sys.exit(command.main(prog_name="fusionpy", standalone_mode=False))
+    except StartupError as error:
+        _fail(str(error), 1)
+    except click.UsageError as error:
+        usage = error.ctx.command_path if error.ctx else "fusionpy"
+        _fail(f"{error.format_message().removesuffix('.')} (see '{usage} --help')", error.exit_code)
+    except click.Abort:
+        _fail("interrupted", 128 + signal.SIGINT)
+
+
+def _fail(cause: str, status: int) -> NoReturn:
+    click.echo(f"fusionpy: {printable(cause)}", err=True)
+    sys.exit(status)
