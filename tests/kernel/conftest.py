@@ -1,0 +1,106 @@
+"""Fixtures for tests that need a real kernel. The tests run on the host and drive one shared guest."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from support import guest_machine
+from support.guest_image import GuestUnavailableError, prepare_image
+from support.guest_mount import mount_export
+from support.guest_server import GuestServer
+
+
+def pytest_collection_modifyitems(items):
+    # Whichever test comes first also pays for fetching the kernel and booting it.
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.timeout(900))
+
+
+@pytest.fixture(scope="session")
+def guest():
+    try:
+        image = prepare_image()
+    except GuestUnavailableError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"no guest: {error}")
+    with guest_machine.boot(image) as booted:
+        yield booted
+
+
+@pytest.fixture(autouse=True)
+def kernel_messages(request):
+    """Puts what the guest's kernel printed into the report of a test that fails."""
+    guest = request.getfixturevalue("guest") if "guest" in request.fixturenames else None
+    yield
+    if guest:
+        print(guest.read_console(), end="")
+
+
+@pytest.fixture(scope="session")
+def shared_server(guest):
+    addresses = [
+        guest_machine.ADDRESS,
+        guest_machine.IPV6_ADDRESS,
+        guest_machine.SECOND_DEVICE_ADDRESS,
+        guest_machine.ETHERNET_ADDRESS,
+    ]
+    return GuestServer(guest, *(f"--bind={address}" for address in addresses), standard_ports=True)
+
+
+@pytest.fixture
+def server(shared_server):
+    """The running server that most tests share: default settings, on every address of the guest."""
+    if not shared_server.running:
+        shared_server.start()
+    job, already_logged = shared_server.job, len(shared_server.job.stderr)
+    yield shared_server
+    log = job.stderr[already_logged:] + ("" if shared_server.job is job else shared_server.job.stderr)
+    print(log, end="")
+    assert "Traceback" not in log
+
+
+@pytest.fixture
+def new_server(guest):
+    """Makes servers of the test's own, not yet started. Takes GuestServer's arguments after `guest`."""
+    servers = []
+
+    def make(*options, **settings):
+        servers.append(GuestServer(guest, *options, **settings))
+        return servers[-1]
+
+    yield make
+    for server in servers:
+        if server.running:
+            server.kill()
+        print(server.job)
+
+
+@pytest.fixture
+def mount(guest, new_server):
+    """`mount_export`, undone after the test. It names `new_server` so that those outlive their mounts."""
+    earlier_jobs = set(guest.running)
+
+    def release(server, mounted):
+        # A failed test may leave files open, or the server stopped or dead.
+        for job in list(guest.running.values()):
+            if job.vital:
+                job.signal(signal.SIGCONT)
+            elif job.number not in earlier_jobs:
+                job.signal(signal.SIGKILL)
+        if not server.running:
+            server.start()
+        mounted.unmount()
+
+    with contextlib.ExitStack() as cleanup:
+
+        def make(server, *arguments, **settings):
+            mounted = mount_export(server, *arguments, **settings)
+            cleanup.callback(release, server, mounted)
+            return mounted
+
+        yield make

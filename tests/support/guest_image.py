@@ -1,0 +1,124 @@
+"""Fetches a distribution kernel for the test guest and builds its initial RAM disk, once."""
+
+import hashlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+PROGRAMS = "qemu-system-x86_64 apt-get busybox cpio depmod mkfs.xfs mount.nfs rdma fio git xz zstd"
+MODULES = (
+    "virtio_pci virtio_blk virtio_console virtio_net 9pnet_virtio 9p overlay crc32c_generic crc32_generic "
+    "xfs veth dummy rdma_rxe rdma_ucm rpcrdma nfsv4"
+)
+DECOMPRESSORS = {".ko": ["cat"], ".xz": ["xz", "-dc"], ".zst": ["zstd", "-dc"]}
+
+# The root is the host's, read-only under a scratch overlay, so programs built here run there unchanged.
+INIT = """\
+#!/bin/busybox sh
+/bin/busybox --install -s /bin
+mkdir -p /proc /dev /host /scratch /new
+mount -t proc proc /proc
+mount -t devtmpfs dev /dev
+# A module for a processor feature that the emulator lacks refuses to load, which is harmless.
+for module in /modules/*; do insmod "$module" 2>/dev/null; done
+set -e
+mount -t 9p -o ro,trans=virtio,msize=512000,cache=loose host /host
+mount -t tmpfs scratch /scratch
+mkdir /scratch/upper /scratch/work
+mount -t overlay -o lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work root /new
+mount -t proc proc /new/proc
+mount -t sysfs sys /new/sys
+mount -t devtmpfs dev /new/dev
+mount -t tmpfs -o mode=755 run /new/run
+mkdir /new/run/shared
+mount -t 9p -o trans=virtio,msize=512000 shared /new/run/shared
+exec switch_root /new /bin/bash /run/shared/boot
+"""
+
+
+class GuestUnavailableError(Exception):
+    """This machine lacks something that the guest needs."""
+
+
+@dataclass(frozen=True)
+class Image:
+    kernel: Path
+    initrd: Path
+
+
+def prepare_image() -> Image:
+    if platform.machine() != "x86_64":
+        raise GuestUnavailableError("the guest needs an x86-64 host")
+    if missing := [name for name in PROGRAMS.split() if not shutil.which(name)]:
+        raise GuestUnavailableError(f"{', '.join(missing)} not found; ./run test installs them")
+    release = os.environ.get("FUSIONPY_GUEST_KERNEL", "")
+    recipe = hashlib.sha256(f"{release} {MODULES} {INIT}".encode()).hexdigest()[:16]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fusionpy"
+    folder = cache / f"guest-{recipe}"
+    image = Image(folder / "vmlinuz", folder / "initrd")
+    if not image.initrd.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            _build(release, Path(scratch), image)
+    return image
+
+
+def choose_packages(available: list[str], release: str = "") -> tuple[str, list[str]]:
+    """Returns a kernel release and its packages, from the names that apt knows."""
+    # Debian 12's 6.12 series, Ubuntu 24.04's 6.8 series, then the newest general-purpose kernel.
+    preferences = [r"6\.12\.\d+\+deb\d+-amd64", r"6\.8\.0-\d+-generic", r"[\d.+a-z]+(-\d+)?-(amd64|generic)"]
+    releases = [name.removeprefix("linux-image-") for name in available if re.match(r"linux-image-\d", name)]
+    for pattern in [re.escape(release)] if release else preferences:
+        if matches := [candidate for candidate in releases if re.fullmatch(pattern, candidate)]:
+            newest = max(matches, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+            # Ubuntu ships its modules apart from the image, and soft-RoCE among the extra ones.
+            names = [f"linux-{part}-{newest}" for part in ("image", "modules", "modules-extra")]
+            return newest, [name for name in names if name in available]
+    raise GuestUnavailableError(f"apt knows no package linux-image-{release or '*'}")
+
+
+def _output(*command: str | Path, cwd: Path | None = None, stdin: bytes = b"") -> bytes:
+    result = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True)
+    if result.returncode:
+        raise GuestUnavailableError(f"{command[0]} failed: {result.stderr.decode().strip()}")
+    return result.stdout
+
+
+def _download(release: str, folder: Path) -> str:
+    release, packages = choose_packages(_output("apt-cache", "pkgnames", "linux-").decode().split(), release)
+    _output("apt-get", "-qq", "download", *packages, cwd=folder)
+    return release
+
+
+def _build(release: str, scratch: Path, image: Image) -> None:
+    try:
+        release = _download(release, scratch)
+    except GuestUnavailableError:
+        # Package lists may be absent, or name a kernel that the archive has since dropped.
+        subprocess.run(["apt-get", "-qq", "update"], stdin=subprocess.DEVNULL, check=False)
+        release = _download(release, scratch)
+    unpacked, tree = scratch / "unpacked", scratch / "tree"
+    (unpacked / "usr/lib").mkdir(parents=True)
+    for package in scratch.glob("*.deb"):
+        _output("dpkg", "-x", package, unpacked)
+    base = unpacked if (unpacked / "lib/modules" / release).exists() else unpacked / "usr"
+    _output("depmod", "-b", base, release)
+
+    # Decompressed here and numbered in load order, because both jobs are slow under emulation.
+    (tree / "modules").mkdir(parents=True)
+    listing = _output("modprobe", "-d", base, "-S", release, "-a", "--show-depends", *MODULES.split())
+    for index, name in enumerate(dict.fromkeys(re.findall(r"^insmod (\S+)", listing.decode(), re.MULTILINE))):
+        (tree / f"modules/{index:03}.ko").write_bytes(_output(*DECOMPRESSORS[Path(name).suffix], name))
+    (tree / "bin").mkdir()
+    shutil.copy("/bin/busybox", tree / "bin")
+    (tree / "init").write_text(INIT)
+    (tree / "init").chmod(0o755)
+    archive = _output("cpio", "-o", "-H", "newc", "--quiet", cwd=tree, stdin=_output("find", ".", cwd=tree))
+    (scratch / "initrd").write_bytes(archive)
+    (unpacked / f"boot/vmlinuz-{release}").replace(image.kernel)
+    (scratch / "initrd").replace(image.initrd)

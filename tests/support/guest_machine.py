@@ -1,0 +1,109 @@
+"""Boots the QEMU guest: soft-RoCE, the Linux NFS client and an empty XFS disk, with no network card."""
+
+import compileall
+import contextlib
+import shlex
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from support.guest import CHECKOUT, Guest
+from support.guest_image import Image
+
+DISK = "/export"
+# Documentation ranges, which exist only inside the guest.
+ADDRESS = "192.0.2.1"  # rxe0 on roce0
+IPV6_ADDRESS = "2001:db8::1"  # rxe0 on roce0
+SECOND_DEVICE_ADDRESS = "198.51.100.1"  # rxe1 on roce1
+ETHERNET_ADDRESS = "203.0.113.1"  # no RDMA device; faces the second client
+
+# A network namespace with a host name of its own is, to a server, another machine.
+ON_SECOND_CLIENT = "nsenter --net=/run/second/net --uts=/run/second/uts"
+
+BOOT = f"""\
+set -e
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/run/home LANG=C.UTF-8
+export PYTHONPATH={shlex.quote(f"{CHECKOUT}:{CHECKOUT}/tests")}
+mkdir -p {DISK} /dev/shm /run/home /run/second /mnt
+mount -t tmpfs shm /dev/shm
+mount -t xfs /dev/vda {DISK}
+ln -s /proc/self/fd /dev/fd
+echo guest >/proc/sys/kernel/hostname
+echo 1 >/proc/sys/net/ipv6/conf/all/keep_addr_on_down
+ulimit -l unlimited
+touch /run/second/net /run/second/uts
+unshare --net=/run/second/net --uts=/run/second/uts sh -c 'echo second >/proc/sys/kernel/hostname'
+ip -batch - <<END
+link set lo up
+link add roce0 up mtu 9000 type dummy
+address add {ADDRESS}/24 dev roce0
+address add {IPV6_ADDRESS}/64 dev roce0 nodad
+link add roce1 up mtu 9000 type dummy
+address add {SECOND_DEVICE_ADDRESS}/24 dev roce1
+link add ether0 up type veth peer name ether1 netns /run/second/net
+address add {ETHERNET_ADDRESS}/24 dev ether0
+END
+{ON_SECOND_CLIENT} ip -batch - <<END
+link set lo up
+link set ether1 up
+address add 203.0.113.2/24 dev ether1
+END
+rdma link add rxe0 type rxe netdev roce0
+rdma link add rxe1 type rxe netdev roce1
+# Not exec: the shell stays as process 1 to reap orphans.
+/usr/bin/python3 -I -S {shlex.quote(str(Path(__file__).with_name("guest_agent.py")))} /dev/vport*
+exit
+"""
+
+
+@contextlib.contextmanager
+def boot(image: Image) -> Iterator[Guest]:
+    for folder in ("fusionpy", "tests/support"):
+        compileall.compile_dir(CHECKOUT / folder, quiet=2)
+    with tempfile.TemporaryDirectory(prefix="fusionpy-guest-") as name:
+        folder = Path(name)
+        (folder / "shared").mkdir()
+        (folder / "shared/boot").write_text(BOOT)
+        with (folder / "disk").open("wb") as disk:
+            disk.truncate(8 << 30)
+        subprocess.run(["mkfs.xfs", "-q", folder / "disk"], check=True)
+        host_end, guest_end = socket.socketpair()
+        with guest_end, (folder / "console").open("wb") as console:
+            emulator = subprocess.Popen(
+                _command(image, folder, guest_end.fileno()),
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+                pass_fds=[guest_end.fileno()],
+            )
+        try:
+            yield Guest(host_end, folder / "console", folder / "shared")
+        finally:
+            emulator.kill()
+            emulator.wait()
+            host_end.close()
+
+
+def _command(image: Image, folder: Path, channel: int) -> list[str]:
+    options = [
+        # Always emulated, so that the tests meet the same timing on every machine.
+        ("-accel", "tcg,thread=multi"),
+        ("-cpu", "Westmere"),
+        ("-smp", "2"),
+        ("-m", "3G"),
+        ("-nic", "none"),
+        ("-display", "none"),
+        ("-serial", "stdio"),
+        ("-kernel", str(image.kernel)),
+        ("-initrd", str(image.initrd)),
+        ("-append", "console=ttyS0 loglevel=4 panic=-1 mitigations=off init_on_alloc=0"),
+        ("-drive", f"file={folder}/disk,format=raw,if=virtio,cache=unsafe"),
+        ("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
+        ("-virtfs", f"local,path={folder}/shared,mount_tag=shared,security_model=none"),
+        ("-chardev", f"socket,id=agent,fd={channel}"),
+        ("-device", "virtio-serial-pci"),
+        ("-device", "virtserialport,chardev=agent"),
+    ]
+    return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *(word for pair in options for word in pair)]

@@ -1,0 +1,77 @@
+"""Mounts made by the guest's Linux client, and what /proc/self/mountstats says about them."""
+
+import itertools
+import re
+from dataclasses import dataclass
+
+from support.guest import Guest
+from support.guest_machine import ADDRESS, ETHERNET_ADDRESS, ON_SECOND_CLIENT
+from support.guest_server import GuestServer
+
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Statistics:
+    options: dict[str, str]
+    transport: str
+    connects: int
+    sends: int
+    receives: int
+    calls: dict[str, int]
+
+    @classmethod
+    def parse(cls, mountstats: str, mount_point: str) -> "Statistics":
+        section = next(part for part in mountstats.split("device ") if f" mounted on {mount_point} " in part)
+        options = re.search(r"opts:\s+(\S+)", section)[1].split(",")
+        transport, *counters = re.search(r"xprt:\s+(.+)", section)[1].split()
+        return cls(
+            options=dict(option.partition("=")[::2] for option in options),
+            transport=transport,
+            connects=int(counters[2]),
+            sends=int(counters[5]),
+            receives=int(counters[6]),
+            calls={name: int(count) for name, count in re.findall(r"^\s+([A-Z_]+): (\d+)", section, re.M)},
+        )
+
+
+@dataclass(frozen=True)
+class Mount:
+    guest: Guest
+    path: str
+
+    def statistics(self) -> Statistics:
+        return Statistics.parse(self.guest.run('echo "$(</proc/self/mountstats)"').stdout, self.path)
+
+    def unmount(self) -> None:
+        # A lazy unmount would leave the old client, and its transport, for the next mount to share.
+        self.guest.run(
+            f"umount -c -i {self.path} || {{ umount -c -i -f -l {self.path}; false; }}", timeout=60
+        )
+
+
+def mount_export(
+    server: GuestServer,
+    transport: str = "rdma",
+    version: str = "4.2",
+    *,
+    address: str = "",
+    second_client: bool = False,
+    options: str = "",
+) -> Mount:
+    """Mounts the server's export and confirms the transport. The second client has only TCP.
+
+    On one client, mounts of one server and version share a connection whatever they ask for.
+    """
+    address = address or (ETHERNET_ADDRESS if second_client else ADDRESS)
+    host, protocol = (f"[{address}]", f"{transport}6") if ":" in address else (address, transport)
+    options = f"vers={version},proto={protocol},port={server.ports[transport]},retry=0,{options}".rstrip(",")
+    mount = Mount(server.guest, f"/run/mounts/{next(_numbers)}")
+    command = f"mount.nfs '{host}:{server.export}' {mount.path} -o {options}"
+    server.guest.run(
+        f"mkdir -p {mount.path}; {ON_SECOND_CLIENT if second_client else ''} {command}", timeout=60
+    )
+    if (actual := mount.statistics().transport) != transport:
+        mount.unmount()
+        raise AssertionError(f"asked for {transport}, but the mount uses {actual}")
+    return mount
