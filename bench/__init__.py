@@ -1,0 +1,1 @@
+"""Benchmarks of fusionpy beside NFS-Ganesha. See README.md in this folder."""

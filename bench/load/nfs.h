@@ -1,0 +1,73 @@
+// The NFSv4.1 file operations (RFC 8881) that the workloads use, with the arguments Linux gives them.
+// put_* adds an operation to a call, and get_* reads its result.
+#pragma once
+
+#include "rpc.h"
+
+enum {
+    OP_ACCESS = 3,
+    OP_CLOSE = 4,
+    OP_COMMIT = 5,
+    OP_GETATTR = 9,
+    OP_GETFH = 10,
+    OP_LOOKUP = 15,
+    OP_OPEN = 18,
+    OP_PUTFH = 22,
+    OP_PUTROOTFH = 24,
+    OP_READ = 25,
+    OP_READDIR = 26,
+    OP_WRITE = 38,
+    OP_EXCHANGE_ID = 42,
+    OP_CREATE_SESSION = 43,
+    OP_DESTROY_SESSION = 44,
+    OP_SEQUENCE = 53,
+    OP_DESTROY_CLIENTID = 57,
+    OP_RECLAIM_COMPLETE = 58,
+};
+
+typedef enum { SHARE_READ = 1, SHARE_WRITE = 2 } ShareAccess;
+
+typedef struct {
+    uint32_t length;
+    uint8_t bytes[128];
+} Handle;
+
+typedef struct {
+    Handle handle;
+    uint8_t stateid[16];
+} OpenFile;
+
+// How far a READDIR has come. All zero is the start.
+typedef struct {
+    uint64_t cookie, verifier;
+} ListPosition;
+
+void put_handle(Compound *call, const Handle *handle);
+void get_handle(Cursor *reply, Handle *handle);
+
+void put_lookup(Compound *call, const char *name);
+
+// A GETATTR for all that stat() shows, whose result gives the size.
+void put_stat(Compound *call);
+uint64_t get_stat(Cursor *reply);
+
+// The rest each start with a PUTFH.
+
+void put_open(Compound *call, const Handle *folder, const char *name, ShareAccess access, uint64_t client_id,
+              uint32_t owner);
+void get_open(Cursor *reply, OpenFile *file);
+
+void put_close(Compound *call, const OpenFile *file);
+
+void put_read(Compound *call, const OpenFile *file, uint64_t offset, uint32_t count);
+const uint8_t *get_read(Cursor *reply, uint32_t count);
+
+// An unstable write. Returns the place of its data, which is whatever the buffer already holds.
+uint8_t *put_write(Compound *call, const OpenFile *file, uint64_t offset, uint32_t count);
+void get_write(Cursor *reply, uint32_t count);
+
+void put_commit(Compound *call, const OpenFile *file);
+
+void put_readdir(Compound *call, const Handle *folder, const ListPosition *position);
+// Returns the number of entries, each of which must be a file of the given size.
+uint32_t get_readdir(Cursor *reply, ListPosition *position, uint64_t file_size, bool *at_end);
