@@ -1,0 +1,182 @@
+"""The state directory across restarts, crashes, damage and a full disk."""
+
+import errno
+import itertools
+import multiprocessing
+import os
+import shutil
+import sqlite3
+import stat
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from support.volumes import loop_volume
+
+from fusionpy.errors import StartupError
+from fusionpy.state import store as store_module
+from fusionpy.state.store import Store
+
+CRASHED = 42
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return tmp_path / "lib" / "state"
+
+
+def boot(directory):
+    with closing(Store(directory)) as store:
+        return store
+
+
+def contents(directory):
+    return {path.name: path.read_bytes() for path in directory.iterdir()}
+
+
+def execute(directory, statement):
+    with closing(sqlite3.connect(directory / "state.db")) as connection, connection:
+        connection.execute(statement)
+
+
+def test_a_new_directory_is_private_and_durable(directory):
+    with closing(Store(directory)) as store:
+        assert (len(store.handle_key), len(store.server_id), store.boot_count) == (16, 16, 1)
+        assert store.connection.execute("PRAGMA user_version").fetchone() == (1,)
+        assert store.connection.execute("PRAGMA synchronous").fetchone() == (2,)
+    assert (directory / "handle.key").read_bytes() == store.handle_key
+    assert stat.S_IMODE(directory.stat().st_mode) == 0o700
+    assert {stat.S_IMODE(path.stat().st_mode) for path in directory.iterdir()} == {0o600}
+
+
+def test_the_identity_travels_with_the_directory(directory, tmp_path):
+    first = boot(directory)
+    second = boot(shutil.copytree(directory, tmp_path / "moved"))
+    assert (second.handle_key, second.server_id, second.boot_count) == (first.handle_key, first.server_id, 2)
+    other = boot(tmp_path / "other")
+    assert other.handle_key != first.handle_key
+    assert other.server_id != first.server_id
+
+
+def test_export_ids_are_stable_and_never_reused(directory):
+    exports = [(b"/a", b"\0one"), (b"/a", b"\0two"), (b"/\xff", b"\0one")]
+    with closing(Store(directory)) as store:
+        assert [store.export_id(*export) for export in exports * 2] == [1, 2, 3] * 2
+    execute(directory, "DELETE FROM exports WHERE id = 3")
+    with closing(Store(directory)) as store:
+        assert [store.export_id(*export) for export in reversed(exports)] == [4, 2, 1]
+
+
+def test_a_store_may_pass_between_threads(directory):
+    with closing(Store(directory)) as store, ThreadPoolExecutor(1) as pool:
+        assert pool.submit(store.export_id, b"/a", b"handle").result() == 1
+
+
+def test_one_server_at_a_time(directory):
+    with closing(Store(directory)), pytest.raises(StartupError, match=r"another server .* --state-dir"):
+        Store(directory)
+    assert boot(directory).boot_count == 2
+
+
+def test_a_file_in_the_way_is_explained(tmp_path):
+    (tmp_path / "file").touch()
+    for directory in (tmp_path / "file", tmp_path / "file" / "state"):
+        with pytest.raises(StartupError, match=r"Not a directory.* --state-dir"):
+            Store(directory)
+
+
+def spoil_exports_table(directory):
+    with open(directory / "state.db", "r+b") as database:
+        database.seek(2 * 4096)
+        database.write(b"\xff" * 4096)
+
+
+DAMAGE = {
+    "newer": (lambda path: execute(path, "PRAGMA user_version = 2"), "from a newer fusionpy"),
+    "foreign": (lambda path: execute(path, "PRAGMA user_version = 0"), "not a fusionpy database"),
+    "no identity": (lambda path: execute(path, "DELETE FROM server"), "lost the server's identity"),
+    "no table": (lambda path: execute(path, "DROP TABLE server"), "damaged"),
+    "no key": (lambda path: (path / "handle.key").unlink(), "handle.key is missing"),
+    "short key": (lambda path: os.truncate(path / "handle.key", 8), "not the key"),
+    "other key": (lambda path: (path / "handle.key").write_bytes(bytes(16)), "not the key"),
+    "no database": (lambda path: (path / "state.db").unlink(), "state.db is missing"),
+    "empty database": (lambda path: os.truncate(path / "state.db", 0), "missing or empty"),
+    "short database": (lambda path: os.truncate(path / "state.db", 5000), "damaged"),
+    "garbage": (lambda path: (path / "state.db").write_bytes(b"garbage " * 1000), "damaged"),
+    "bad page": (spoil_exports_table, "damaged"),
+}
+
+
+@pytest.mark.parametrize(("damage", "complaint"), DAMAGE.values(), ids=DAMAGE)
+def test_a_newer_or_damaged_directory_is_refused_and_left_alone(directory, damage, complaint):
+    boot(directory)
+    damage(directory)
+    before = contents(directory)
+    # The second attempt shows that the first let go of the lock.
+    for _ in range(2):
+        with pytest.raises(StartupError, match=complaint):
+            Store(directory)
+    assert contents(directory) == before
+
+
+def open_and_crash(directory, lines):
+    """Die, without any clean-up, after running so many lines of the store."""
+    counter = itertools.count()
+
+    def trace(frame, event, argument):
+        if frame.f_code.co_filename != store_module.__file__:
+            return None
+        if event == "line" and next(counter) == lines:
+            os._exit(CRASHED)
+        return trace
+
+    sys.settrace(trace)
+    Store(directory)
+
+
+def test_a_first_start_that_dies_at_any_line_can_be_repeated(tmp_path):
+    for lines in range(1000):
+        directory = tmp_path / str(lines)
+        child = multiprocessing.get_context("fork").Process(target=open_and_crash, args=(directory, lines))
+        child.start()
+        child.join()
+        first, second = boot(directory), boot(directory)
+        assert (second.handle_key, second.boot_count) == (first.handle_key, first.boot_count + 1)
+        assert not (directory / "handle.key.new").exists()
+        if child.exitcode != CRASHED:
+            break
+    assert child.exitcode == 0
+    assert lines > 50
+
+
+def fill(path):
+    with open(path, "wb", buffering=0) as file:
+        for size in (1 << 20, 1 << 10):
+            with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):  # noqa: PT012
+                while True:
+                    file.write(bytes(size))
+            os.fsync(file.fileno())
+
+
+def test_a_full_disk_stops_a_first_start_but_not_a_restart(tmp_path):
+    with loop_volume(tmp_path, "ext4", 16 << 20) as volume:
+        boot(volume / "old")
+        (volume / "new").mkdir()
+        fill(volume / "filler")
+        assert boot(volume / "old").boot_count == 2
+        with pytest.raises(StartupError, match="free some space"):
+            Store(volume / "new")
+        (volume / "filler").unlink()
+        assert boot(volume / "new").boot_count == 1
+
+
+def test_a_boot_that_cannot_be_counted_is_refused(tmp_path):
+    with loop_volume(tmp_path, "ext4", 16 << 20) as volume:
+        boot(volume / "state")
+        (volume / "state" / "state.db-journal").unlink()
+        fill(volume / "filler")
+        with pytest.raises(StartupError, match="free some space"):
+            Store(volume / "state")
+        (volume / "filler").unlink()
+        assert boot(volume / "state").boot_count == 2
