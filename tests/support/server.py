@@ -1,0 +1,163 @@
+"""A real server in a process of its own."""
+
+import contextlib
+import json
+import re
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from support.rdma import RdmaConnection
+from support.rdma_wire import PrivateData
+from support.rpc import PATIENCE, Connection
+from support.soft_fabric import SoftFabric
+from support.tcp import TcpConnection
+
+GAUGES = ("connections", "requests", "buffers", "sessions", "stateids")
+_LISTENERS = {"TCP": "tcp", "Soft fabric": "soft", "RDMA": "verbs"}
+_START_PATIENCE = 120
+
+
+def export(path: Path, **options: bool) -> dict[str, Any]:
+    """An export's settings. Unlike the server, tests leave root unsquashed by default."""
+    return {"path": str(path), "root_squash": False} | options
+
+
+def _toml(settings: dict[str, Any]) -> str:
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
+
+
+class ServerProcess:
+    """`embedded` runs it under the launcher, which `counters` and `holding_the_gil` need."""
+
+    def __init__(
+        self,
+        work: Path,
+        exports: Sequence[dict[str, Any]],
+        embedded: bool = True,
+        threads: dict[str, int] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.exports = list(exports)
+        self.embedded = embedded
+        self.threads = threads or {"protocol": 2, "data": 4, "metadata": 4}
+        defaults = {"port": 0, "rdma_port": 0, "soft_fabric_port": 0, "state_dir": str(work / "state")}
+        self.settings = defaults | settings
+        self.addresses: dict[str, list[tuple[str, int]]] = {}
+        self._config = work / "fusionpy.toml"
+        self._log = work / "server.log"
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def start(self) -> None:
+        """Start on free ports, with the settings and exports as they are now."""
+        exports = "".join(f"[[export]]\n{_toml(export)}" for export in self.exports)
+        self._config.write_text(f"{_toml(self.settings)}[threads]\n{_toml(self.threads)}{exports}")
+        launcher = ["-P", Path(__file__).with_name("launcher.py")]
+        program = launcher if self.embedded else ["-m", "fusionpy", "serve", "--config"]
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-X", "faulthandler", *program, self._config],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+            )
+        self.addresses = {transport: [] for transport in _LISTENERS.values()}
+        while (line := self._read_line(_START_PATIENCE)) != "Ready.":
+            if match := re.match(r"(.+): listening on \[?([^\s\]]+)\]?:(\d+)", line):
+                self.addresses[_LISTENERS[match[1]]].append((match[2], int(match[3])))
+
+    def terminate(self) -> None:
+        self._process.terminate()
+
+    def wait(self) -> int:
+        try:
+            return self._process.wait(PATIENCE)
+        finally:
+            self.kill()
+
+    def stop(self) -> None:
+        """Stop with SIGTERM, which must end in a clean exit."""
+        if self._process is not None:
+            self.terminate()
+            status = self.wait()
+            assert status == 0, f"the server exited with {status}:\n{self.log}"
+            assert "Traceback" not in self.log, self.log
+
+    def kill(self) -> None:
+        if self._process is not None:
+            with self._process as process:
+                process.kill()
+            self._process = None
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def connect(
+        self,
+        transport: str,
+        listener: int = 0,
+        private_data: bytes = PrivateData().encode(),
+        credits_wanted: int = 128,
+        **options: Any,
+    ) -> Connection:
+        address = self.addresses[transport][listener]
+        if transport == "tcp":
+            return TcpConnection(address, **options)
+        if transport == "soft":
+            return RdmaConnection(SoftFabric(address, private_data, **options), credits_wanted)
+        from support.verbs_fabric import VerbsFabric  # Only this transport needs pyverbs.
+
+        return RdmaConnection(VerbsFabric(address, private_data), credits_wanted)
+
+    def counters(self) -> dict[str, int]:
+        self._process.stdin.write(b"c")
+        return json.loads(self._read_line())
+
+    def wait_for(self, **expected: int) -> None:
+        """Wait until counters have these values."""
+        deadline = time.monotonic() + PATIENCE / 3
+        while True:
+            counters = self.counters()
+            if (seen := {name: counters[name] for name in expected}) == expected:
+                return
+            assert time.monotonic() < deadline, f"the counters stay at {seen}, not {expected}"
+            time.sleep(0.002)
+
+    def check_idle(self) -> None:
+        """With every client gone nothing may be left, and no exception may have been logged."""
+        self.wait_for(**dict.fromkeys(GAUGES, 0))
+        assert "Traceback" not in self.log, self.log
+
+    @contextlib.contextmanager
+    def holding_the_gil(self) -> Iterator[None]:
+        """Block the front end, and every other thread that wants the GIL."""
+        self._process.stdin.write(b"h")
+        assert self._read_line() == "holding"
+        try:
+            yield
+        finally:
+            self._process.stdin.write(b"\n")
+
+    def _read_line(self, timeout: float = PATIENCE) -> str:
+        ready, _, _ = select.select([self._process.stdout], [], [], timeout)
+        line = self._process.stdout.readline() if ready else b""
+        assert line, f"the server {'has exited' if ready else 'is silent'}:\n{self.log}"
+        return line.decode().rstrip("\n")

@@ -1,0 +1,64 @@
+"""A TCP socket that keeps reading while it sends, so that a deep pipeline cannot deadlock."""
+
+import select
+import socket
+import struct
+
+from support.constants import MIB
+from support.rpc import PATIENCE, Disconnected
+
+
+class Stream:
+    def __init__(self, address: tuple[str, int], source: str | None = None) -> None:
+        self.socket = socket.create_connection(address, PATIENCE, (source, 0) if source else None)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket.setblocking(False)
+        self._incoming = bytearray()
+
+    def send(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[self.socket.send(rest) :]
+            except BlockingIOError:
+                if self._poll(select.POLLIN | select.POLLOUT, PATIENCE) & select.POLLIN:
+                    self._fill()
+            except ConnectionError as error:
+                raise Disconnected from error
+
+    def wait(self, timeout: float) -> None:
+        """Return once there is something to read; a time-out here loses nothing."""
+        if not self._incoming:
+            self._poll(select.POLLIN, timeout)
+
+    def read(self, length: int) -> bytes:
+        while len(self._incoming) < length:
+            self._poll(select.POLLIN, PATIENCE)
+            self._fill()
+        data = bytes(memoryview(self._incoming)[:length])
+        del self._incoming[:length]
+        return data
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def reset(self) -> None:
+        """Close with a TCP reset, as a crashed peer would."""
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.socket.close()
+
+    def _poll(self, events: int, timeout: float) -> int:
+        poller = select.poll()
+        poller.register(self.socket, events)
+        if not (ready := poller.poll(timeout * 1000)):
+            raise TimeoutError(f"the server was silent for {timeout} s")
+        return ready[0][1]
+
+    def _fill(self) -> None:
+        try:
+            data = self.socket.recv(MIB // 4)
+        except ConnectionError as error:
+            raise Disconnected from error
+        if not data:
+            raise Disconnected
+        self._incoming += data

@@ -1,0 +1,34 @@
+"""Throw-away file systems on loop devices."""
+
+import contextlib
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from support.constants import MIB
+
+
+@contextlib.contextmanager
+def loop_volume(folder: Path, kind: str = "xfs", size: int = 2048 * MIB) -> Iterator[Path]:
+    """Make and mount a sparse image in `folder`, and yield its mount point."""
+    image, mount_point = folder / f"{kind}.img", folder / kind
+    mount_point.mkdir()
+    with image.open("wb") as file:
+        file.truncate(size)
+    subprocess.run([f"mkfs.{kind}", "-q", image], check=True)
+    subprocess.run(["mount", "-o", "loop", image, mount_point], check=True)
+    try:
+        yield mount_point
+    finally:
+        subprocess.run(["umount", "--lazy", mount_point], check=True)
+        image.unlink()
+
+
+@contextlib.contextmanager
+def frozen(mount_point: Path) -> Iterator[None]:
+    """Make every change to a test volume wait, as behind a very slow disk."""
+    subprocess.run(["fsfreeze", "--freeze", mount_point], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["fsfreeze", "--unfreeze", mount_point], check=True)
