@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -104,3 +105,11 @@ def mount(guest, new_server):
             return mounted
 
         yield make
+
+
+@pytest.fixture
+def folder(server, request):
+    """The name of an empty folder in the shared export, in which anyone may create."""
+    name = re.sub(r"\W+", "-", request.node.name).strip("-")
+    server.guest.run(f"mkdir -m 1777 {server.export}/{name}")
+    return name

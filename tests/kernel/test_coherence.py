@@ -1,0 +1,35 @@
+"""A client sees changes made behind its back, and its open files outlive the server process."""
+
+import pytest
+
+from support import guest_workloads as workloads
+from support.guest_server import GuestServer
+
+
+def test_local_edits_of_equal_length_are_always_seen(guest, server, mount, folder):
+    paths = (f"{root}/{folder}/file" for root in (server.export, mount(server).path))
+    assert guest.call(workloads.stale_reads_after_local_edits, *paths, 1000, timeout=300) == []
+
+
+def test_two_clients_see_what_the_other_closed(guest, server, mount, folder):
+    first = f"{mount(server, 'rdma').path}/{folder}/file"
+    second = f"{mount(server, 'tcp', second_client=True).path}/{folder}/file"
+    script = f"echo one >{first}; cat {second}; echo two >{second}; cat {first}"
+    assert guest.run(script, user=1001).stdout == "one\ntwo\n"
+
+
+@pytest.mark.parametrize("end", [GuestServer.stop, GuestServer.kill], ids=["SIGTERM", "SIGKILL"])
+def test_open_files_survive_a_server_restart(guest, server, mount, folder, end):
+    mounts = [mount(server, "rdma"), mount(server, "tcp", second_client=True)]
+    writers = [
+        guest.start_call(workloads.write_across_pause, f"{mounted.path}/{folder}/{index}", 300_001, user=1001)
+        for index, mounted in enumerate(mounts)
+    ]
+    for writer in writers:
+        writer.wait_for_output("open")
+    end(server)
+    server.start()
+    for writer in writers:
+        writer.write("\n")
+    assert [writer.wait().value for writer in writers] == [True, True]
+    assert all(mounted.statistics().connects > 1 for mounted in mounts)

@@ -1,0 +1,124 @@
+"""File work for `Guest.call` to do inside the guest. Only the standard library may be imported here."""
+
+import errno
+import hashlib
+import mmap
+import os
+import sys
+import threading
+
+
+def pattern(label: object, size: int) -> bytes:
+    """Bytes that differ for each label and at each offset, so that stale or shifted data shows."""
+    return hashlib.shake_128(repr(label).encode()).digest(size)
+
+
+def pause(message: str) -> None:
+    """Tells the host how far the work has come, and waits for a line or the end of input."""
+    print(message)
+    sys.stdin.readline()
+
+
+def drop_cached_pages(descriptor: int) -> None:
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def mapped_checksum(path: str) -> str:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping:
+        return hashlib.sha256(mapping).hexdigest()
+
+
+def create_read_only(path: str) -> dict:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444)
+    os.write(descriptor, b"first ")
+    reader = os.open(path, os.O_RDONLY)
+    os.fsync(reader)
+    os.write(descriptor, b"second")
+    os.fsync(descriptor)
+    os.close(descriptor)
+    drop_cached_pages(reader)
+    text = os.read(reader, 100).decode()
+    os.close(reader)
+    try:
+        os.close(os.open(path, os.O_WRONLY))
+        later_open = "allowed"
+    except OSError as error:
+        later_open = errno.errorcode[error.errno]
+    return {"text": text, "mode": os.stat(path).st_mode & 0o7777, "later_open": later_open}
+
+
+def stale_reads_after_local_edits(local_path: str, mounted_path: str, rounds: int) -> list:
+    stale = []
+    local = os.open(local_path, os.O_WRONLY | os.O_CREAT, 0o644)
+    for number in range(rounds):
+        text = b"edit %06d" % number
+        os.pwrite(local, text, 0)
+        mounted = os.open(mounted_path, os.O_RDONLY)
+        seen = os.read(mounted, 100)
+        os.close(mounted)
+        if seen != text:
+            stale.append([number, repr(seen)])
+    return stale
+
+
+def write_across_pause(path: str, size: int) -> bool:
+    """Leaves synced and unsynced data in an open file, pauses, writes more, then reads it all cold."""
+    data = pattern(path, 3 * size)
+    with open(path, "w+b") as file:
+        file.write(data[:size])
+        file.flush()
+        os.fsync(file.fileno())
+        file.write(data[size : 2 * size])
+        file.flush()
+        pause("open")
+        file.write(data[2 * size :])
+        file.flush()
+        os.fsync(file.fileno())
+        drop_cached_pages(file.fileno())
+        file.seek(0)
+        return file.read() == data
+
+
+def sizes_that_differ(local_path: str, mounted_path: str, sizes: list[tuple[int, int]], direct: bool) -> list:
+    """Writes and reads cold each size in the inclusive ranges, printing "midway" at the half.
+
+    The sizes must ascend: the file is then exactly as long as each, and so is each call.
+    """
+    every_size = [size for first, last in sizes for size in range(first, last + 1)]
+    source = pattern(mounted_path, every_size[-1] + len(every_size))
+    mounted = os.open(mounted_path, os.O_RDWR | os.O_CREAT | (os.O_DIRECT if direct else 0), 0o644)
+    local = os.open(local_path, os.O_RDONLY)
+    differing = []
+    for index, size in enumerate(every_size):
+        if index == len(every_size) // 2:
+            print("midway")
+        data = source[index : index + size]
+        os.pwrite(mounted, data, 0)
+        if not direct:
+            os.fdatasync(mounted)
+            drop_cached_pages(mounted)
+        if os.pread(mounted, size, 0) != data or os.pread(local, size + 1, 0) != data:
+            differing.append(size)
+    os.close(mounted)
+    return differing
+
+
+def read_at_depth(path: str, depth: int, blocks: int) -> int:
+    """After a pause, reads 4 KiB blocks with `depth` outstanding. Returns how many were right."""
+    data = pattern(path, blocks * 4096)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_DIRECT, 0o644)
+    os.write(descriptor, data)
+    right = []
+
+    def read_share(first: int) -> None:
+        for offset in range(first * 4096, len(data), depth * 4096):
+            right.append(os.pread(descriptor, 4096, offset) == data[offset : offset + 4096])
+
+    pause("open")
+    threads = [threading.Thread(target=read_share, args=(first,)) for first in range(depth)]
+    for thread in threads:
+        thread.start()
+    print("reading")
+    for thread in threads:
+        thread.join()
+    return sum(right)
