@@ -7,7 +7,6 @@ import signal
 from pathlib import Path
 
 import pytest
-
 from support import guest_machine
 from support.guest_image import GuestUnavailableError, prepare_image
 from support.guest_mount import mount_export

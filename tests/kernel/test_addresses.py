@@ -3,7 +3,6 @@
 import re
 
 import pytest
-
 from support.guest_machine import ADDRESS, ETHERNET_ADDRESS, IPV6_ADDRESS, SECOND_DEVICE_ADDRESS
 from support.guest_mount import Mount
 

@@ -1,7 +1,6 @@
 """A client sees changes made behind its back, and its open files outlive the server process."""
 
 import pytest
-
 from support import guest_workloads as workloads
 from support.guest_server import GuestServer
 

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 
 import pytest
-
 from support import guest_workloads as workloads
 from support.guest_mount import Mount
 

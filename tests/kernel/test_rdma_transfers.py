@@ -5,7 +5,6 @@ import signal
 import time
 
 import pytest
-
 from support import guest_workloads as workloads
 
 MEBIBYTE = 1 << 20
