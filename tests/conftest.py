@@ -24,7 +24,14 @@ from support.volumes import loop_volume  # noqa: E402
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--verbs", metavar="ADDRESS", help="run protocol tests on this local RDMA address")
-    parser.addoption("--volume", type=Path, help="an empty XFS folder to use instead of a loop device")
+    parser.addoption("--volume", type=Path, help="an empty folder on a scratch XFS, which tests may freeze")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Drop the tests that are not meant for any of this run's transports."""
+    items[:] = [
+        item for item in items if not hasattr(item, "callspec") or item.callspec.params.get("transport", True)
+    ]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -33,7 +40,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         transports = ["verbs"] if metafunc.config.getoption("verbs") else ["tcp", "soft"]
         if mark := metafunc.definition.get_closest_marker("transports"):
             transports = [transport for transport in transports if transport in mark.args]
-        metafunc.parametrize("transport", transports)
+        metafunc.parametrize("transport", transports or [None])
 
 
 class Exports(NamedTuple):

@@ -7,7 +7,7 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -131,15 +131,16 @@ class ServerProcess:
         self._process.stdin.write(b"c")
         return json.loads(self._read_line())
 
+    def wait_until(self, condition: Callable[[dict[str, int]], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE / 3
+        while not condition(counters := self.counters()):
+            gauges = {name: counters[name] for name in GAUGES}
+            assert time.monotonic() < deadline, f"gave up waiting, at {gauges}"
+            time.sleep(0.002)
+
     def wait_for(self, **expected: int) -> None:
         """Wait until counters have these values."""
-        deadline = time.monotonic() + PATIENCE / 3
-        while True:
-            counters = self.counters()
-            if (seen := {name: counters[name] for name in expected}) == expected:
-                return
-            assert time.monotonic() < deadline, f"the counters stay at {seen}, not {expected}"
-            time.sleep(0.002)
+        self.wait_until(lambda counters: expected.items() <= counters.items())
 
     def check_idle(self) -> None:
         """With every client gone nothing may be left, and no exception may have been logged."""

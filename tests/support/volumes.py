@@ -25,8 +25,10 @@ def loop_volume(folder: Path, kind: str = "xfs", size: int = 2048 * MIB) -> Iter
 
 
 @contextlib.contextmanager
-def frozen(mount_point: Path) -> Iterator[None]:
+def frozen(volume: Path) -> Iterator[None]:
     """Make every change to a test volume wait, as behind a very slow disk."""
+    mount_point = next(path for path in (volume, *volume.parents) if path.is_mount())
+    assert mount_point != Path("/"), "the test volume must be a file system of its own"
     subprocess.run(["fsfreeze", "--freeze", mount_point], check=True)
     try:
         yield

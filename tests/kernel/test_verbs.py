@@ -1,0 +1,26 @@
+"""The pyverbs client against the verbs transport.
+
+The RPC-over-RDMA tests in tests/protocol do not care which fabric they are on, so those marked `verbs`
+run once more here: in the guest, on soft-RoCE.
+"""
+
+import shlex
+import sys
+from pathlib import Path
+
+from support.guest_machine import ADDRESS, DISK
+
+PROTOCOL_TESTS = Path(__file__).parents[1] / "protocol"
+VOLUME = f"{DISK}/verbs"
+
+
+def test_the_rdma_protocol_tests_pass_on_verbs(guest):
+    files = sorted(map(str, PROTOCOL_TESTS.glob("test_rdma_*.py")))
+    options = ["-m", "verbs", f"--verbs={ADDRESS}", f"--volume={VOLUME}", "-q", "--tb=short", "--durations=5"]
+    # Loading plugins and rewriting assertions would take longer than the tests, under emulation.
+    options += ["--assert=plain", "-p", "no:cacheprovider", "-p", "pytest_timeout"]
+    command = shlex.join([sys.executable, "-m", "pytest", *options, *files])
+    job = guest.run(f"mkdir {VOLUME}; PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {command}", timeout=600, check=False)
+    print(job.stdout, job.stderr)
+    assert job.status == 0
+    assert "skipped" not in job.stdout

@@ -1,0 +1,162 @@
+"""Deep pipelines, exhausted pools, vanishing clients, and the data path without the GIL."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import ops
+from support.constants import KIB, MIB, Op, Stable, Status
+from support.rpc import BOB
+from support.volumes import frozen
+
+PATTERN = random.Random(3).randbytes(2 * MIB)
+
+
+def block(number, size=MIB):
+    """Different for every number."""
+    return PATTERN[number : number + size]
+
+
+@pytest.fixture
+def large(client, folder, file):
+    (folder / "file").write_bytes(block(0))
+    return file
+
+
+def test_more_large_transfers_than_there_are_buffers(new_client, folder, here):
+    # Two protocol threads have 32 large buffers each; these clients ask for 144 at once.
+    clients, depth = [new_client() for _ in range(6)], 24
+
+    def work(index):
+        client, numbers = clients[index], range(index * depth, (index + 1) * depth)
+        handle, stateid = client.create(here, f"{index}")
+        offsets = range(0, depth * MIB, MIB)
+        writes = [
+            [ops.putfh(handle), ops.write(offset, block(number), stateid)]
+            for offset, number in zip(offsets, numbers, strict=True)
+        ]
+        assert [reply.value.count for reply in client.pipeline(writes, depth)] == [MIB] * depth
+        reads = client.pipeline(
+            [[ops.putfh(handle), ops.read(offset, MIB, stateid)] for offset in offsets], depth
+        )
+        return all(reply.value.data == block(number) for reply, number in zip(reads, numbers, strict=True))
+
+    with ThreadPoolExecutor(len(clients)) as pool:
+        assert all(pool.map(work, range(len(clients))))
+    for path in folder.iterdir():
+        path.unlink()
+
+
+def test_writes_behind_a_stalled_disk_wait_their_turn(server, new_client, volume, folder, file):
+    clients, depth = [new_client() for _ in range(4)], 24
+
+    def work(client):
+        writes = [[ops.putfh(file), ops.write(0, block(0))]] * depth
+        return [reply.value.count for reply in client.pipeline(writes, depth)]
+
+    with ThreadPoolExecutor(len(clients)) as pool:
+        with frozen(volume):
+            results = pool.map(work, clients)
+            server.wait_until(lambda counters: counters["requests"] >= depth)
+        assert list(results) == [[MIB] * depth] * len(clients)
+    assert (folder / "file").read_bytes() == block(0)
+
+
+def test_calls_that_need_two_large_buffers_do_not_deadlock(new_client, large):
+    clients = [new_client() for _ in range(4)]
+    both = [[ops.putfh(large), ops.write(MIB, block(1, 200 * KIB)), ops.read(0, 200 * KIB)]] * 64
+    with ThreadPoolExecutor(len(clients)) as pool:
+        for replies in pool.map(lambda client: client.pipeline(both, 64), clients):
+            assert all(reply.value.data == block(0, 200 * KIB) for reply in replies)
+
+
+def test_a_full_slot_table_of_mixed_work(new_client, folder, here, large):
+    def work(number):
+        offset = 97 * number
+        return [
+            [ops.putfh(large), ops.read(offset, 4 * KIB)],
+            [ops.putfh(large), ops.read(offset, 64 * KIB)],
+            [ops.putfh(here), ops.lookup("file"), ops.getattr("size")],
+            [
+                ops.putfh(here),
+                ops.open(f"{number}", how=ops.guarded(mode=0o644)),
+                ops.write(0, b"%d" % number),
+            ],
+        ]
+
+    compounds = [compound for number in range(200) for compound in work(number)]
+    replies = new_client(slots=128).pipeline(compounds, depth=128)
+    for number in range(200):
+        small, medium, status, _ = (reply.value for reply in replies[4 * number :][:4])
+        assert (small.data, medium.data) == (block(97 * number, 4 * KIB), block(97 * number, 64 * KIB))
+        assert (status, (folder / f"{number}").read_bytes()) == ({"size": MIB}, b"%d" % number)
+
+
+def test_hundreds_of_connections(server, client, file):
+    connections = [client.connect() for _ in range(200)]
+    for connection in connections:
+        assert client.call(client.prepare(ops.putfh(file), ops.read(0, 1)), connection).value.data == b"0"
+    assert server.counters()["connections"] == 201
+
+
+def test_a_client_that_reads_no_replies_starves_nobody(client, other, large):
+    calls = [client.send(client.prepare(ops.putfh(large), ops.read(0, MIB), slot=slot)) for slot in range(64)]
+    # One of these shares the stalled connection's protocol thread.
+    for connection in [other.connect() for _ in range(4)]:
+        assert other.call(other.prepare(ops.putfh(large), ops.read(0, MIB)), connection).value.data == block(
+            0
+        )
+    assert all(call.wait().value.data == block(0) for call in calls)
+
+
+@pytest.mark.parametrize("operation", [ops.read(0, MIB), ops.write(0, block(0)), ops.open()], ids=repr)
+def test_a_client_that_vanishes_with_calls_in_flight_leaks_nothing(
+    server, new_client, client, large, operation
+):
+    for _ in range(4):
+        vanishing = new_client()
+        for slot in range(16):
+            vanishing.send(vanishing.prepare(ops.putfh(large), operation, slot=slot))
+        vanishing.disconnect()
+    server.wait_for(connections=1, requests=0)
+    assert client.on(large, ops.read(0, MIB)).value.data == block(0)
+
+
+def test_close_races_with_io_on_its_stateid(client, here, large):
+    for _ in range(20):
+        stateid = client.open(here, "file").stateid
+        transfers = [ops.read(0, 64 * KIB, stateid), ops.write(0, block(0, 64 * KIB), stateid)] * 3
+        compounds = [[ops.putfh(large), step] for step in (*transfers, ops.close(stateid), *transfers)]
+        replies = client.pipeline(compounds, depth=len(compounds))
+        assert replies[len(transfers)].status == Status.OK
+        assert {reply.status for reply in replies} <= {Status.OK, Status.BAD_STATEID}
+
+
+def test_the_data_path_runs_while_python_is_blocked(server, client, folder, here):
+    handle, stateid = client.create(here, "data", mode=0o666)
+    (folder / "never seen").write_bytes(b"cold")
+    (folder / "link").symlink_to("data")
+    with server.holding_the_gil():
+        parked = client.send(client.prepare(ops.putfh(here), ops.create("later"), slot=63))
+        for number, size in enumerate([1, 4 * KIB, 64 * KIB, MIB] * 5):
+            data = block(number, size)
+            assert client.on(handle, ops.write(0, data, stateid, Stable(number % 3))).value.count == size
+            assert client.on(handle, ops.read(0, size, stateid)).value.data == data
+            assert client.lookup(here, "data") == handle
+            assert client.attribute(handle, "size") >= size
+
+        assert client.handle(folder) == here
+        assert client.on(here, ops.lookup("never seen"), ops.read(0, 9), user=BOB).value.data == b"cold"
+        assert client.on(here, ops.lookup("missing")).status == Status.NOENT
+        steps = (
+            ops.savefh(),
+            ops.lookup("link"),
+            ops.readlink(),
+            ops.restorefh(),
+            ops.access(),
+            ops.readdir("size"),
+        )
+        reply = client.on(handle, ops.commit(), ops.putfh(here), *steps)
+        assert (reply[Op.READLINK], len(reply[Op.READDIR].entries)) == (b"data", 3)
+        assert not (folder / "later").exists()
+    assert parked.wait().status == Status.OK
