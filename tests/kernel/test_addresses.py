@@ -21,10 +21,10 @@ def packets_received(guest, device):
     return int(guest.run(f"cat /sys/class/infiniband/{device}/ports/1/hw_counters/rcvd_pkts").stdout)
 
 
-@pytest.mark.parametrize(("transport", "host"), [(name, host) for name in HOSTS for host in HOSTS[name]])
-def test_printed_mount_line_works_as_written(guest, server, folder, transport, host):
+@pytest.mark.parametrize(("protocol", "host"), [(name, host) for name in HOSTS for host in HOSTS[name]])
+def test_printed_mount_line_works_as_written(guest, server, folder, protocol, host):
     lines = re.findall(r"^\s+(mount .*)$", server.job.stdout, re.MULTILINE)
-    (line,) = (line for line in lines if f"proto={transport}" in line and f"{host}:" in line)
+    (line,) = (line for line in lines if f"proto={protocol}" in line and f"{host}:" in line)
     guest.run(line, timeout=60)
     mounted = Mount(guest, "/mnt")
     try:
@@ -32,7 +32,7 @@ def test_printed_mount_line_works_as_written(guest, server, folder, transport, h
         guest.run(ROUND_TRIP.format(path=f"/mnt/{folder}/file"))
     finally:
         mounted.unmount()
-    assert (statistics.transport, statistics.options["vers"]) == (transport, "4.2")
+    assert (statistics.transport, statistics.options["vers"]) == (protocol, "4.2")
 
 
 def test_two_rdma_devices_carry_data_at_once(guest, server, mount, folder):
