@@ -153,7 +153,8 @@ def new_client(
     def finish(client: Client, target: ServerProcess) -> None:
         try:
             if target.running:
-                client.leave()
+                with target.connect("tcp") as connection:
+                    client.leave(connection)
         finally:
             client.disconnect()
 

@@ -2,9 +2,11 @@
 
 import pytest
 from support import ops
+from support.compound import make_request
 from support.constants import Op, Status
 from support.ops import Operation
 from support.results import ANONYMOUS
+from support.rpc import ROOT
 from support.xdr import opaque, u32, u64
 
 NEED_A_HANDLE = [
@@ -35,9 +37,7 @@ def test_the_tag_is_echoed(client, file, tag):
 
 @pytest.mark.parametrize("minor_version", [0, 3, 0xFFFFFFFF])
 def test_minor_vers_mismatch(client, minor_version):
-    client.minor_version, usual = minor_version, client.minor_version
-    reply = client.bare(ops.putrootfh(), tag=b"version")
-    client.minor_version = usual
+    reply = client.call(make_request([ops.putrootfh()], ROOT.credential(), minor_version, b"version"))
     assert (reply.status, reply.results) == (Status.MINOR_VERS_MISMATCH, [])
 
 

@@ -78,14 +78,14 @@ class Client:
         self.session = session
         self.sequences = {}
 
-    def leave(self) -> None:
+    def leave(self, connection: Connection) -> None:
         """Make the server forget this client, whatever state it is in, by rebooting and signing off."""
-        self.reconnect()
+        self.disconnect()
+        self.connection = connection
         self.verifier = os.urandom(8)
         self.establish(reclaim_complete=False)
         self.bare(ops.destroy_session(self.session.id)).checked()
         self.bare(ops.destroy_clientid(self.clientid)).checked()
-        self.disconnect()
 
     def next_callback(self, timeout: float = PATIENCE) -> Callback:
         while not self.callbacks.received:

@@ -8,7 +8,7 @@ from pyverbs.cmid import CMID, AddrInfo, CMEvent, CMEventChannel, ConnParam
 from pyverbs.cq import CQ
 from pyverbs.mr import MR, MW, MWBindInfo
 from pyverbs.pd import PD
-from pyverbs.qp import QP, QPCap, QPInitAttr
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SGE, RecvWR, SendWR
 
 from support.rdma_wire import PrivateData, Segment
@@ -96,10 +96,11 @@ class VerbsFabric:
             return
         self._open = False
         self._id.disconnect()
-        self._pair.close()
+        self._pair.modify(QPAttr(qp_state=enums.IBV_QPS_ERR), enums.IBV_QP_STATE)
         for memory, window in self._regions.values():
             window.close()
             memory.close()
+        self._pair.close()
         for resource in (self._inbox, self._outbox, self._completions, self._domain, self._id, self._channel):
             resource.close()
 
