@@ -23,7 +23,7 @@ def drop_link(guest):
 @pytest.mark.parametrize("direct", [True, False], ids=["direct", "buffered"])
 def test_every_size_survives_a_dropped_link(guest, server, mount, folder, direct):
     mounted = mount(server, "rdma", options="timeo=100")  # Notices silence in 10 s, not 60.
-    paths = (f"{root}/{folder}/file" for root in (server.export, mounted.path))
+    paths = (f"{root}/{folder}" for root in (server.export, mounted.path))
     sweep = guest.start_call(workloads.sizes_that_differ, *paths, SIZES, direct, user=1001)
     sweep.wait_for_output("midway", timeout=300)
     assert mounted.statistics().connects == 1, "some size broke the connection"

@@ -1,11 +1,13 @@
 """File work for `Guest.call` to do inside the guest. Only the standard library may be imported here."""
 
+import concurrent.futures
 import errno
 import hashlib
 import mmap
 import os
 import sys
 import threading
+import time
 
 
 def pattern(label: object, size: int) -> bytes:
@@ -79,28 +81,52 @@ def write_across_pause(path: str, size: int) -> bool:
         return file.read() == data
 
 
-def sizes_that_differ(local_path: str, mounted_path: str, sizes: list[tuple[int, int]], direct: bool) -> list:
+def read_cold(descriptor: int, size: int, accounting: int) -> bytes:
+    """Reads from the server for certain: the kernel keeps a page that is still busy when asked to drop it."""
+
+    def fetched() -> int:
+        return int(os.pread(accounting, 200, 0).split(b"read_bytes:")[1].split()[0])
+
+    before = fetched()
+    for _ in range(100):
+        drop_cached_pages(descriptor)
+        data = os.pread(descriptor, size, 0)
+        if fetched() - before >= size:
+            return data
+        time.sleep(0.01)
+    raise RuntimeError(f"{size} bytes stayed in the client's cache")
+
+
+def sizes_that_differ(local: str, mounted: str, ranges: list[tuple[int, int]], direct: bool) -> list[int]:
     """Writes and reads cold each size in the inclusive ranges, printing "midway" at the half.
 
-    The sizes must ascend: the file is then exactly as long as each, and so is each call.
+    The sizes must ascend: a file is then exactly as long as each, and so is each call.
     """
-    every_size = [size for first, last in sizes for size in range(first, last + 1)]
-    source = pattern(mounted_path, every_size[-1] + len(every_size))
-    mounted = os.open(mounted_path, os.O_RDWR | os.O_CREAT | (os.O_DIRECT if direct else 0), 0o644)
-    local = os.open(local_path, os.O_RDONLY)
-    differing = []
-    for index, size in enumerate(every_size):
-        if index == len(every_size) // 2:
-            print("midway")
-        data = source[index : index + size]
-        os.pwrite(mounted, data, 0)
-        if not direct:
-            os.fdatasync(mounted)
-            drop_cached_pages(mounted)
-        if os.pread(mounted, size, 0) != data or os.pread(local, size + 1, 0) != data:
-            differing.append(size)
-    os.close(mounted)
-    return differing
+    sizes = [size for first, last in ranges for size in range(first, last + 1)]
+    source = pattern(mounted, sizes[-1] + len(sizes))
+    workers = 4
+
+    def sweep(worker: int) -> list[int]:
+        file = os.open(f"{mounted}/{worker}", os.O_RDWR | os.O_CREAT | (os.O_DIRECT if direct else 0), 0o644)
+        stored = os.open(f"{local}/{worker}", os.O_RDONLY)
+        accounting = os.open("/proc/thread-self/io", os.O_RDONLY)
+        differing = []
+        for index in range(worker, len(sizes), workers):
+            if index == len(sizes) // 2:
+                print("midway")
+            size = sizes[index]
+            data = source[index : index + size]
+            os.pwrite(file, data, 0)
+            if not direct:
+                os.fdatasync(file)
+            seen = os.pread(file, size, 0) if direct else read_cold(file, size, accounting)
+            if seen != data or os.pread(stored, size + 1, 0) != data:
+                differing.append(size)
+        os.close(file)
+        return differing
+
+    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
+        return sorted(size for differing in pool.map(sweep, range(workers)) for size in differing)
 
 
 def read_at_depth(path: str, depth: int, blocks: int) -> int:
