@@ -1,0 +1,267 @@
+"""GETATTR, and the one encoder of attributes, which READDIR and VERIFY share."""
+
+from libc.stdint cimport INT32_MAX, INT64_MAX, uint8_t
+from libc.string cimport memset
+from posix.stat cimport S_IFBLK, S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFSOCK, struct_stat
+from posix.time cimport timespec
+
+cimport wire
+from fusionpy._native.protocol.context cimport examine_current, may_wait as worker_may_wait, native_step
+from fusionpy._native.protocol.model cimport MAX_IO
+from fusionpy._native.support.cursor cimport get32, patch32, put32, put64, put_opaque, take
+from fusionpy._native.support.jobs cimport Worker
+from fusionpy._native.support.linux cimport NAME_MAX, NANOSECONDS, fstatvfs, major, minor
+from fusionpy._native.vfs.access cimport Attempt
+from fusionpy._native.vfs.exports cimport Target, served
+from fusionpy._native.vfs.files cimport change_of
+from fusionpy._native.vfs.handles cimport put_file_handle, put_node_handle
+from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL, last_status
+
+
+cdef extern from * nogil:
+    int lowest_bit "__builtin_ctz" (unsigned int)
+
+# By minor version.
+cdef Mask supported[3]
+cdef Mask settable_at_exclusive_create[3]
+cdef Mask write_only
+cdef Mask about_space = mask_of([
+    wire.ATTRIBUTE_FILES_AVAIL, wire.ATTRIBUTE_FILES_FREE, wire.ATTRIBUTE_FILES_TOTAL,
+    wire.ATTRIBUTE_SPACE_AVAIL, wire.ATTRIBUTE_SPACE_FREE, wire.ATTRIBUTE_SPACE_TOTAL,
+])
+cdef Mask only_read_error = mask_of([wire.ATTRIBUTE_RDATTR_ERROR])
+
+
+cdef Mask mask_of(bits):
+    cdef Mask mask
+    memset(&mask, 0, sizeof(mask))
+    for bit in bits:
+        if not 0 <= bit < 32 * MASK_WORDS:
+            raise ValueError(f"attribute {bit} is out of range")
+        mask.words[bit // 32] |= 1 << bit % 32
+    return mask
+
+
+def define_support(unsigned int minor_version, attributes, at_exclusive_create, never_read):
+    global write_only
+    if minor_version >= sizeof(supported) // sizeof(Mask):
+        raise ValueError(f"minor version {minor_version} is out of range")
+    supported[minor_version] = mask_of(attributes)
+    settable_at_exclusive_create[minor_version] = mask_of(at_exclusive_create)
+    write_only = mask_of(never_read)
+
+
+cdef int get_mask(Request* request, Mask* mask) noexcept nogil:
+    """Read the attributes asked for, leaving out the unknown ones."""
+    cdef uint32_t count = get32(&request.call)
+    cdef uint32_t index
+    for index in range(MASK_WORDS):
+        mask.words[index] = get32(&request.call) if index < count else 0
+        mask.words[index] &= supported[request.compound.minor_version].words[index]
+    if count > MASK_WORDS:
+        take(&request.call, 4 * <size_t>(count - MASK_WORDS))
+    if request.call.failed:
+        return wire.STATUS_BADXDR
+    return wire.STATUS_INVAL if overlaps(mask, &write_only) else wire.STATUS_OK
+
+
+cdef void put_mask(Cursor* out, const Mask* mask) noexcept nogil:
+    cdef uint32_t count = MASK_WORDS
+    while count and mask.words[count - 1] == 0:
+        count -= 1
+    put32(out, count)
+    for index in range(count):
+        put32(out, mask.words[index])
+
+
+cdef inline void put_time(Cursor* out, const timespec* time) noexcept nogil:
+    put64(out, time.tv_sec)
+    put32(out, time.tv_nsec)
+
+
+cdef void put_decimal(Cursor* out, uint32_t number) noexcept nogil:
+    cdef uint8_t digits[10]
+    cdef size_t start = sizeof(digits)
+    while number or start == sizeof(digits):
+        start -= 1
+        digits[start] = c"0" + number % 10
+        number //= 10
+    put_opaque(out, digits + start, sizeof(digits) - start)
+
+
+cdef uint32_t type_of(uint32_t format) noexcept nogil:
+    if format == S_IFDIR:
+        return wire.FILE_TYPE_DIRECTORY
+    if format == S_IFLNK:
+        return wire.FILE_TYPE_SYMLINK
+    if format == S_IFBLK:
+        return wire.FILE_TYPE_BLOCK
+    if format == S_IFCHR:
+        return wire.FILE_TYPE_CHARACTER
+    if format == S_IFSOCK:
+        return wire.FILE_TYPE_SOCKET
+    return wire.FILE_TYPE_FIFO if format == S_IFIFO else wire.FILE_TYPE_REGULAR
+
+
+cdef inline void put_file_attribute(Cursor* out, int attribute, const Subject* subject) noexcept nogil:
+    cdef const struct_stat* stat = &subject.status.stat
+    if attribute == wire.ATTRIBUTE_TYPE:
+        put32(out, type_of(stat.st_mode & S_IFMT))
+    elif attribute == wire.ATTRIBUTE_CHANGE:
+        put64(out, change_of(subject.status))
+    elif attribute == wire.ATTRIBUTE_SIZE:
+        put64(out, stat.st_size)
+    elif attribute == wire.ATTRIBUTE_FSID:
+        put64(out, 0 if subject.export == NULL else subject.export.id)
+        put64(out, 1)
+    elif attribute == wire.ATTRIBUTE_RDATTR_ERROR:
+        put32(out, wire.STATUS_OK)
+    elif attribute == wire.ATTRIBUTE_FILEHANDLE:
+        if subject.export == NULL:
+            put_node_handle(out, stat.st_ino)
+        else:
+            put_file_handle(out, subject.export.id, subject.key)
+    elif attribute == wire.ATTRIBUTE_FILEID:
+        put64(out, stat.st_ino)
+    elif attribute == wire.ATTRIBUTE_MODE:
+        put32(out, stat.st_mode & 0o7777)
+    elif attribute == wire.ATTRIBUTE_NUMLINKS:
+        put32(out, stat.st_nlink)
+    elif attribute == wire.ATTRIBUTE_OWNER:
+        put_decimal(out, stat.st_uid)
+    elif attribute == wire.ATTRIBUTE_OWNER_GROUP:
+        put_decimal(out, stat.st_gid)
+    elif attribute == wire.ATTRIBUTE_RAWDEV:
+        put32(out, major(stat.st_rdev))
+        put32(out, minor(stat.st_rdev))
+    elif attribute == wire.ATTRIBUTE_SPACE_USED:
+        put64(out, <uint64_t>stat.st_blocks * 512)
+    elif attribute == wire.ATTRIBUTE_TIME_ACCESS:
+        put_time(out, &stat.st_atim)
+    elif attribute == wire.ATTRIBUTE_TIME_METADATA:
+        put_time(out, &stat.st_ctim)
+    elif attribute == wire.ATTRIBUTE_TIME_MODIFY:
+        put_time(out, &stat.st_mtim)
+    elif attribute == wire.ATTRIBUTE_MOUNTED_ON_FILEID:
+        put64(out, subject.mounted_on)
+    else:
+        put_volume_attribute(out, attribute, subject)
+
+
+cdef void put_volume_attribute(Cursor* out, int attribute, const Subject* subject) noexcept nogil:
+    cdef const struct_statvfs* space = subject.space
+    if attribute == wire.ATTRIBUTE_SUPPORTED_ATTRS:
+        put_mask(out, &supported[subject.minor_version])
+    elif attribute == wire.ATTRIBUTE_SUPPATTR_EXCLCREAT:
+        put_mask(out, &settable_at_exclusive_create[subject.minor_version])
+    elif attribute in (
+        wire.ATTRIBUTE_LINK_SUPPORT, wire.ATTRIBUTE_SYMLINK_SUPPORT, wire.ATTRIBUTE_CANSETTIME,
+        wire.ATTRIBUTE_CASE_PRESERVING, wire.ATTRIBUTE_CHOWN_RESTRICTED, wire.ATTRIBUTE_HOMOGENEOUS,
+        wire.ATTRIBUTE_NO_TRUNC, wire.ATTRIBUTE_UNIQUE_HANDLES,
+    ):
+        put32(out, True)
+    elif attribute in (
+        wire.ATTRIBUTE_FH_EXPIRE_TYPE, wire.ATTRIBUTE_NAMED_ATTR, wire.ATTRIBUTE_CASE_INSENSITIVE,
+        wire.ATTRIBUTE_ACLSUPPORT,
+    ):
+        put32(out, 0)
+    elif attribute == wire.ATTRIBUTE_LEASE_TIME:
+        put32(out, served.lease_seconds)
+    elif attribute == wire.ATTRIBUTE_MAXFILESIZE:
+        put64(out, INT64_MAX)
+    elif attribute == wire.ATTRIBUTE_MAXLINK:
+        put32(out, INT32_MAX)
+    elif attribute == wire.ATTRIBUTE_MAXNAME:
+        put32(out, NAME_MAX)
+    elif attribute in (wire.ATTRIBUTE_MAXREAD, wire.ATTRIBUTE_MAXWRITE):
+        put64(out, MAX_IO)
+    elif attribute == wire.ATTRIBUTE_TIME_DELTA:
+        put64(out, 0)
+        put32(out, 1)
+    elif attribute == wire.ATTRIBUTE_FILES_AVAIL:
+        put64(out, space.f_favail)
+    elif attribute == wire.ATTRIBUTE_FILES_FREE:
+        put64(out, space.f_ffree)
+    elif attribute == wire.ATTRIBUTE_FILES_TOTAL:
+        put64(out, space.f_files)
+    elif attribute == wire.ATTRIBUTE_SPACE_AVAIL:
+        put64(out, space.f_bavail * space.f_frsize)
+    elif attribute == wire.ATTRIBUTE_SPACE_FREE:
+        put64(out, space.f_bfree * space.f_frsize)
+    elif attribute == wire.ATTRIBUTE_SPACE_TOTAL:
+        put64(out, space.f_blocks * space.f_frsize)
+
+
+cdef void put_attributes(Cursor* out, const Mask* mask, const Subject* subject) noexcept nogil:
+    cdef uint32_t bits
+    cdef int word
+    put_mask(out, mask)
+    cdef size_t length_at = out.at
+    put32(out, 0)
+    for word in range(MASK_WORDS):
+        bits = mask.words[word]
+        while bits:
+            put_file_attribute(out, 32 * word + lowest_bit(bits), subject)
+            bits &= bits - 1
+    patch32(out, length_at, out.at - length_at - 4)
+
+
+cdef void put_read_error(Cursor* out, int status) noexcept nogil:
+    put_mask(out, &only_read_error)
+    put32(out, 4)
+    put32(out, status)
+
+
+cdef int read_space(const Mask* mask, const Export* export, bint may_wait, struct_statvfs* space) noexcept nogil:
+    if not overlaps(mask, &about_space):
+        return wire.STATUS_OK
+    if export == NULL:
+        memset(space, 0, sizeof(struct_statvfs))
+        return wire.STATUS_OK
+    if not may_wait:
+        return MOVE_TO_METADATA_POOL
+    return last_status() if fstatvfs(export.mount_descriptor, space) else wire.STATUS_OK
+
+
+cdef void describe_node(const Node* node, FileStatus* status) noexcept nogil:
+    memset(status, 0, sizeof(FileStatus))
+    status.stat.st_mode = S_IFDIR | 0o555
+    status.stat.st_nlink = 2
+    status.stat.st_ino = node.id
+    status.stat.st_ctim.tv_sec = served.published_at // NANOSECONDS
+    status.stat.st_ctim.tv_nsec = served.published_at % NANOSECONDS
+    status.stat.st_atim = status.stat.st_mtim = status.stat.st_ctim
+
+
+cdef int put_current_attributes(Request* request, Cursor* out, const Mask* mask, bint may_wait) noexcept nogil:
+    cdef const Target* target = &request.compound.current
+    cdef struct_statvfs space
+    cdef Attempt attempt
+    cdef Subject subject = Subject(
+        &request.file_status, target.export, NULL, &space, 0, request.compound.minor_version
+    )
+    cdef int status = read_space(mask, target.export, may_wait, &space)
+    if status:
+        return status
+    if target.file == NULL:
+        describe_node(target.node, &request.file_status)
+    else:
+        status = examine_current(request, &attempt)
+        if status:
+            return status
+        subject.key = &target.file.key
+    subject.mounted_on = request.file_status.stat.st_ino
+    if target.file != NULL and target.file == target.export.root:
+        subject.mounted_on = target.export.node.id
+    put_attributes(out, mask, &subject)
+    return wire.STATUS_OK
+
+
+cdef int getattr_step(Request* request, Worker* worker) noexcept nogil:
+    cdef Mask mask
+    return get_mask(request, &mask) or put_current_attributes(
+        request, &request.reply, &mask, worker_may_wait(worker)
+    )
+
+
+GETATTR = native_step(getattr_step)

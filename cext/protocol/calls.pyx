@@ -1,0 +1,223 @@
+"""The front end's side of the hand-over: parked requests as Python objects, and their way back."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_READ
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.stdint cimport uint8_t, uint32_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+cimport wire
+from fusionpy._native.protocol.attributes cimport Mask, mask_of, put_current_attributes
+from fusionpy._native.protocol.compound cimport advance, resume_with_result, rewind_operation
+from fusionpy._native.protocol.context cimport enter_target, require_folder, require_regular
+from fusionpy._native.protocol.model cimport SMALL_BUFFER, Message, Request, StateidValue
+from fusionpy._native.protocol.stateids cimport check_io_stateid, check_stateid, substitute_current
+from fusionpy._native.support cimport mailbox
+from fusionpy._native.support.cursor cimport Cursor, cursor_over, put_raw, rewind, take
+from fusionpy._native.support.jobs cimport Job, JobFunction, Queue, pop, push
+from fusionpy._native.vfs.credentials cimport Caller
+from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
+from fusionpy._native.vfs.files cimport READING, WRITING
+from fusionpy._native.vfs.objects cimport Object, raise_unless_ok, wrap_target
+
+cdef Queue answered
+
+
+cdef StateidValue value_of(stateid) except *:
+    cdef StateidValue value
+    cdef bytes other = stateid.other
+    if len(other) != sizeof(value.other):
+        raise ValueError("wrong length of stateid")
+    value.sequence = stateid.sequence
+    memcpy(value.other, <char*>other, sizeof(value.other))
+    return value
+
+
+@cython.final
+@cython.freelist(64)
+cdef class Call:
+    """One operation of a parked COMPOUND. It ends with exactly one `finish` or `restart`."""
+
+    cdef Request* parked
+
+    cdef inline Request* request(self) except NULL:
+        if self.parked == NULL:
+            raise RuntimeError("the call has ended")
+        return self.parked
+
+    @property
+    def opcode(self):
+        return self.request().compound.opcode
+
+    @property
+    def minor_version(self):
+        return self.request().compound.minor_version
+
+    @property
+    def is_first(self):
+        return self.request().compound.operations_done == 0
+
+    @property
+    def is_last(self):
+        return self.request().compound.operations_done + 1 == self.request().compound.operation_count
+
+    @property
+    def connection_id(self):
+        return self.request().connection.id
+
+    @property
+    def client_id(self):
+        return self.request().compound.client_id
+
+    @property
+    def session_id(self):
+        """None outside a session."""
+        cdef Request* request = self.request()
+        if request.compound.session == NULL:
+            return None
+        # SEQUENCE's result follows the count of results, its opcode and its status.
+        return (request.reply.data + request.compound.count_at + 12)[:wire.NFS_SESSION_ID_BYTES]
+
+    @property
+    def claimed_uid(self):
+        return self.request().claimed.uid
+
+    @property
+    def caller(self):
+        """Who the caller is to the current file's export."""
+        cdef Caller caller = Caller.__new__(Caller)
+        if self.request().compound.current.export == NULL:
+            raise_unless_ok(wire.STATUS_ROFS)
+        caller.credential = self.parked.credential
+        return caller
+
+    def arguments(self):
+        """The rest of the call, good until the call ends."""
+        cdef Request* request = self.request()
+        cdef size_t start = request.compound.operation_at + 4
+        return PyMemoryView_FromMemory(<char*>request.call.data + start, request.call.end - start, PyBUF_READ)
+
+    @property
+    def current(self):
+        return wrap_target(copy_target(&self.request().compound.current))
+
+    @property
+    def saved(self):
+        return wrap_target(copy_target(&self.request().compound.saved))
+
+    def set_current(self, Object file):
+        enter_target(self.request(), Target(NULL, NULL, NULL) if file is None else copy_target(&file.target))
+
+    def set_current_stateid(self, stateid):
+        self.request().compound.current_stateid = value_of(stateid)
+
+    @property
+    def found_status(self):
+        return self.request().compound.found_status
+
+    @property
+    def found_share(self):
+        """The share bits that the caller's permissions allow on the file that was found."""
+        return self.request().compound.found_share
+
+    @property
+    def found_is_owned(self):
+        return self.request().compound.found_is_owned
+
+    def take_found(self):
+        """The file that the operation's native step found. Raises its failure."""
+        cdef Request* request = self.request()
+        raise_unless_ok(request.compound.found_status)
+        found = wrap_target(copy_target(&request.compound.found))
+        replace_target(&request.compound.found, Target(NULL, NULL, NULL))
+        return found
+
+    def check_stateid(self, stateid, bint of_current_file):
+        """Return the `other` field of the client's state that the stateid names."""
+        cdef Request* request = self.request()
+        cdef StateidValue value = value_of(stateid)
+        cdef uint32_t share
+        substitute_current(request, &value)
+        if of_current_file and request.compound.current.file == NULL:
+            raise_unless_ok(wire.STATUS_BAD_STATEID)
+        raise_unless_ok(
+            check_stateid(request, &value, request.compound.current.file if of_current_file else NULL, &share)
+        )
+        return value.other[:sizeof(value.other)]
+
+    def check_io_stateid(self, stateid, Object file not None, bint writing):
+        """Check as READ or WRITE would, and return whether the stateid stands for an open."""
+        cdef bint has_open
+        raise_unless_ok(require_regular(&file.target) or check_io_stateid(
+            self.request(), value_of(stateid), file.target.file, WRITING if writing else READING, &has_open
+        ))
+        return has_open
+
+    def encode_attributes(self, attributes):
+        """Waits. The current file's attributes as GETATTR gives them."""
+        cdef Request* request = self.request()
+        cdef Mask mask = mask_of(attributes)
+        cdef uint8_t storage[SMALL_BUFFER]
+        cdef Cursor out = cursor_over(storage, sizeof(storage))
+        request.compound.has_file_status = False
+        with nogil:
+            status = put_current_attributes(request, &out, &mask, True)
+        raise_unless_ok(status)
+        return storage[:out.at]
+
+    def finish(self, int status, size_t argument_length, bytes result not None):
+        cdef Request* request = self.request()
+        rewind(&request.call, request.compound.operation_at)
+        take(&request.call, 4 + argument_length)
+        put_raw(&request.reply, <char*>result, len(result))
+        request.compound.status = status
+        self.leave(resume_with_result)
+
+    def restart(self):
+        """Run the operation again from its native step."""
+        rewind_operation(self.request())
+        self.leave(advance)
+
+    cdef void leave(self, JobFunction next_step) noexcept:
+        self.parked.job.run = next_step
+        push(&answered, &self.parked.job)
+        self.parked = NULL
+
+
+def check_folder(Object file not None):
+    raise_unless_ok(require_folder(&file.target))
+
+
+def check_regular(Object file not None):
+    raise_unless_ok(require_regular(&file.target))
+
+
+def bell():
+    """A descriptor that is readable when there is something to `collect`."""
+    return mailbox.front_end_mailbox.bell
+
+
+def collect():
+    """Return Calls, and (connection id, bytes) for a callback's reply or, with no bytes, a closed connection."""
+    cdef Queue jobs = mailbox.collect(mailbox.front_end_mailbox)
+    cdef Job* job
+    cdef Message* message
+    cdef Call call
+    arrivals = []
+    while jobs.first != NULL:
+        job = pop(&jobs)
+        if job.run == NULL:
+            message = <Message*>job
+            arrivals.append((message.connection_id, (<char*>(message + 1))[:message.length]))
+            free(message)
+        else:
+            call = Call.__new__(Call)
+            call.parked = <Request*>job
+            arrivals.append(call)
+    return arrivals
+
+
+def send_back():
+    """Return the calls that have ended to their protocol threads."""
+    mailbox.post_home(&answered)

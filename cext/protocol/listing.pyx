@@ -1,0 +1,196 @@
+"""READDIR. A cookie is the file system's own offset, so it holds across changes and restarts."""
+
+from libc.stdint cimport INT64_MAX, uint8_t, uint32_t, uint64_t
+from libc.stdio cimport SEEK_SET
+from libc.string cimport strcmp, strlen
+from posix.fcntl cimport O_DIRECTORY, O_RDONLY
+from posix.stat cimport S_IFDIR
+from posix.unistd cimport close, lseek
+
+cimport wire
+from fusionpy._native.protocol.attributes cimport (
+    MASK_WORDS, Mask, Subject, describe_node, get_mask, has, mask_of, overlaps, put_attributes,
+    put_read_error, read_space,
+)
+from fusionpy._native.protocol.context cimport examine_current, format_of, native_step
+from fusionpy._native.protocol.model cimport MEDIUM_IO, Request
+from fusionpy._native.protocol.requests cimport reserve_reply
+from fusionpy._native.support.cursor cimport Cursor, get32, get64, put32, put64, put_opaque, remaining, rewind
+from fusionpy._native.support.jobs cimport METADATA_POOL, Worker
+from fusionpy._native.support.linux cimport DT_UNKNOWN, DTTOIF, dirent64, getdents64, struct_statvfs
+from fusionpy._native.vfs.access cimport Attempt
+from fusionpy._native.vfs.credentials cimport act_as
+from fusionpy._native.vfs.exports cimport Export, Node, served
+from fusionpy._native.vfs.files cimport FileKey, FileStatus, read_key, read_status, reopen
+from fusionpy._native.vfs.names cimport open_child
+from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL, last_status
+
+cdef enum:
+    # Cookies 1 and 2 are reserved (RFC 8881 section 18.23.3).
+    FIRST_COOKIE = 3
+    VERIFIER_BYTES = 8
+    # The end of the list, and whether the folder ends there too.
+    TRAILER_BYTES = 8
+    # Not a status: the reply has no room for the entry.
+    FULL = -100
+
+cdef struct Listing:
+    Cursor* out
+    Mask mask
+    bint needs_status
+    size_t entries
+    Subject subject
+    FileStatus status
+    FileKey key
+    struct_statvfs space
+
+# What a directory entry tells by itself.
+cdef Mask needing_status = mask_of(set(range(32 * MASK_WORDS)) - {
+    wire.ATTRIBUTE_TYPE, wire.ATTRIBUTE_RDATTR_ERROR, wire.ATTRIBUTE_FILEID, wire.ATTRIBUTE_MOUNTED_ON_FILEID,
+})
+
+
+cdef int put_entry(Listing* listing, uint64_t cookie, const char* name, int read_error) noexcept nogil:
+    cdef size_t entry_at = listing.out.at
+    if read_error and not has(&listing.mask, wire.ATTRIBUTE_RDATTR_ERROR):
+        return read_error
+    put32(listing.out, True)
+    put64(listing.out, cookie)
+    put_opaque(listing.out, name, strlen(name))
+    if read_error:
+        put_read_error(listing.out, read_error)
+    else:
+        put_attributes(listing.out, &listing.mask, &listing.subject)
+    if listing.out.failed:
+        rewind(listing.out, entry_at)
+        return FULL
+    listing.entries += 1
+    return wire.STATUS_OK
+
+
+cdef int list_pseudo_folder(Listing* listing, const Node* parent, uint64_t cookie) noexcept nogil:
+    cdef const Node* node
+    cdef size_t index
+    cdef int status
+    for index in range(served.node_count):
+        node = &served.nodes[index]
+        if node.parent != parent or index + FIRST_COOKIE <= cookie:
+            continue
+        listing.subject.export = node.export
+        listing.subject.mounted_on = node.id
+        status = read_space(&listing.mask, node.export, True, &listing.space)
+        if node.export == NULL:
+            describe_node(node, &listing.status)
+        else:
+            listing.key = node.export.root.key
+            status = status or read_status(node.export.root.path_descriptor, &listing.status)
+        status = put_entry(listing, index + FIRST_COOKIE, node.name, status)
+        if status:
+            return status
+    return wire.STATUS_OK
+
+
+cdef int examine_entry(Listing* listing, int folder, const dirent64* entry) noexcept nogil:
+    """Through a descriptor, so that the handle and the attributes are one file's even under a rename."""
+    cdef int descriptor
+    if not listing.needs_status and entry.d_type != DT_UNKNOWN:
+        listing.status.stat.st_mode = DTTOIF(entry.d_type)
+        listing.status.stat.st_ino = entry.d_ino
+        return wire.STATUS_OK
+    cdef int status = open_child(folder, entry.d_name, True, &descriptor)
+    if status:
+        return status
+    status = read_status(descriptor, &listing.status)
+    if status == wire.STATUS_OK and has(&listing.mask, wire.ATTRIBUTE_FILEHANDLE):
+        status = read_key(descriptor, 0, &listing.key)
+    close(descriptor)
+    return status
+
+
+cdef int list_entries(Listing* listing, int folder) noexcept nogil:
+    cdef uint64_t storage[1024]
+    cdef const dirent64* entry
+    cdef ssize_t at, length
+    cdef int status
+    while True:
+        length = getdents64(folder, storage, sizeof(storage))
+        if length <= 0:
+            return last_status() if length else wire.STATUS_OK
+        at = 0
+        while at < length:
+            entry = <dirent64*>(<uint8_t*>storage + at)
+            at += entry.d_reclen
+            if strcmp(entry.d_name, ".") == 0 or strcmp(entry.d_name, "..") == 0:
+                continue
+            status = examine_entry(listing, folder, entry)
+            if status == wire.STATUS_NOENT:
+                continue
+            listing.subject.mounted_on = listing.status.stat.st_ino
+            status = put_entry(listing, entry.d_off, entry.d_name, status)
+            if status:
+                return status
+
+
+cdef int list_folder(Listing* listing, Request* request, uint64_t cookie) noexcept nogil:
+    cdef Attempt attempt
+    cdef const Export* export = request.compound.current.export
+    cdef int status = (
+        examine_current(request, &attempt)
+        or read_space(&listing.mask, export, True, &listing.space)
+        or act_as(&request.credential)
+    )
+    if status:
+        return status
+    cdef int folder = reopen(attempt.file, O_RDONLY | O_DIRECTORY)
+    if folder < 0:
+        return last_status()
+    listing.subject.export = export
+    status = wire.STATUS_BAD_COOKIE if lseek(folder, cookie, SEEK_SET) < 0 else list_entries(listing, folder)
+    close(folder)
+    return status
+
+
+cdef int readdir(Request* request, Worker* worker) noexcept nogil:
+    cdef Listing listing
+    cdef Cursor* out = &request.reply
+    cdef uint64_t cookie = get64(&request.call)
+    get64(&request.call)  # the cookie verifier, which cookies that stay good do not need
+    get32(&request.call)  # a hint of how many bytes of names are wanted
+    cdef size_t room = min(get32(&request.call), <uint32_t>MEDIUM_IO)
+    cdef int status = get_mask(request, &listing.mask)
+    if status:
+        return status
+    if format_of(&request.compound.current) != S_IFDIR:
+        return wire.STATUS_NOTDIR
+    if 0 < cookie < FIRST_COOKIE or cookie > <uint64_t>INT64_MAX:
+        return wire.STATUS_BAD_COOKIE
+    status = reserve_reply(request, worker, room)
+    if status or worker.place != METADATA_POOL:
+        return status or MOVE_TO_METADATA_POOL
+    room = min(room, remaining(out))
+    if room < VERIFIER_BYTES + TRAILER_BYTES:
+        return wire.STATUS_TOOSMALL
+
+    listing.out = out
+    listing.needs_status = overlaps(&listing.mask, &needing_status)
+    listing.entries = 0
+    listing.subject = Subject(
+        &listing.status, NULL, &listing.key, &listing.space, 0, request.compound.minor_version
+    )
+    out.end = out.at + room - TRAILER_BYTES
+    put64(out, 0)
+    if request.compound.current.file == NULL:
+        status = list_pseudo_folder(&listing, request.compound.current.node, cookie)
+    else:
+        status = list_folder(&listing, request, cookie)
+    if status > 0:
+        return status
+    if status == FULL and listing.entries == 0:
+        return wire.STATUS_TOOSMALL
+    out.end += TRAILER_BYTES
+    put32(out, False)
+    put32(out, status != FULL)
+    return wire.STATUS_OK
+
+
+READDIR = native_step(readdir)

@@ -1,0 +1,165 @@
+# The structures that protocol threads, transports and operations share.
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+cimport wire
+from fusionpy._native.support.cursor cimport Cursor
+from fusionpy._native.support.jobs cimport Job, Queue, Worker
+from fusionpy._native.support.linux cimport pthread_t
+from fusionpy._native.support.mailbox cimport Mailbox
+from fusionpy._native.support.slabs cimport Slab
+from fusionpy._native.vfs.credentials cimport Credential
+from fusionpy._native.vfs.exports cimport Target
+from fusionpy._native.vfs.files cimport FileStatus
+from fusionpy._native.vfs.pipes cimport Pipe
+
+cdef enum:
+    MAX_IO = 1 << 20
+    SMALL_BUFFER = 8 << 10
+    MEDIUM_IO = 128 << 10
+    MEDIUM_BUFFER = MEDIUM_IO + SMALL_BUFFER
+    LARGE_BUFFER = MAX_IO + SMALL_BUFFER
+    # Kept free at the end of a reply buffer, so that a failure can always be reported.
+    FAILURE_ROOM = 16
+    TRANSPORT_WORDS = 768
+
+# Calls and replies draw on separate pools, so a request that holds one never waits for the same pool.
+cdef enum BufferPool:
+    # The buffer inside the request.
+    NO_POOL
+    MEDIUM_CALLS
+    LARGE_CALLS
+    MEDIUM_REPLIES
+    LARGE_REPLIES
+    BUFFER_POOLS
+
+# Everything here is used by its own thread alone, except the mailbox.
+cdef struct ProtocolThread:
+    Worker worker
+    Mailbox mailbox
+    pthread_t handle
+    int poller
+    Slab requests
+    Slab buffers[<int>BUFFER_POOLS]
+    Pipe* free_pipes
+    # Jobs that wait for a request or a buffer, retried whenever one was freed.
+    Queue starved
+    bint has_freed
+    Connection* connections
+    Connection* to_flush
+    size_t closed_count
+    int64_t connection_count
+    int64_t waits
+    bint is_draining
+    bint is_stopping
+
+cdef struct Transport:
+    # Return whether the connection can be used. `stop` is called either way.
+    bint (*start)(Connection*) noexcept nogil
+    # Take in the calls that have arrived, as far as requests and buffers last.
+    void (*receive)(Connection*) noexcept nogil
+    # Send what is in `replies`.
+    void (*flush)(Connection*) noexcept nogil
+    # Whether a request is held up by the client: half received, or not yet taken.
+    bint (*awaits_peer)(Connection*) noexcept nogil
+    # Let go of the network and of the requests that the transport holds.
+    void (*stop)(Connection*) noexcept nogil
+    bint can_splice
+
+# The first member of each transport's own structure. It is freed after its last request.
+cdef struct Connection:
+    Job job
+    const Transport* transport
+    ProtocolThread* thread
+    uint64_t id
+    Connection* next
+    Connection* next_to_flush
+    Queue replies
+    size_t requests
+    size_t buffers[<int>BUFFER_POOLS]
+    size_t callbacks_unanswered
+    int idle_seconds
+    bint is_starved
+    bint needs_flush
+    bint is_closed
+
+# A descriptor that a protocol thread waits on.
+cdef struct Watch:
+    void (*on_ready)(Connection*, uint32_t events) noexcept nogil
+    Connection* connection
+    int descriptor
+    uint32_t events
+
+cdef struct StateidValue:
+    uint32_t sequence
+    uint8_t other[wire.NFS_STATEID_OTHER_BYTES]
+
+# The file data or link text in a reply, which a transport may deliver apart from the rest.
+cdef struct Payload:
+    # Where it starts in the reply, or 0 if there is none.
+    uint32_t at
+    uint32_t length
+
+# A COMPOUND's progress. All zeros is its starting state.
+cdef struct Compound:
+    uint32_t minor_version
+    uint32_t operation_count
+    uint32_t operations_done
+    uint32_t opcode
+    int status
+    # Positions in the reply and, for `operation_at`, in the call.
+    size_t status_at
+    size_t count_at
+    size_t result_at
+    size_t operation_at
+
+    void* session
+    void* slot
+    uint64_t client_id
+    bint is_cached
+    bint is_uncached_retry
+
+    Target current
+    Target saved
+    StateidValue current_stateid
+    StateidValue saved_stateid
+    bint has_file_status
+
+    # What a native step found out for the front end.
+    Target found
+    int found_status
+    uint32_t found_share
+    bint found_is_owned
+
+cdef struct Request:
+    Job job
+    Connection* connection
+    uint32_t xid
+    # If set, `reply` holds a call to the client.
+    bint is_callback
+    Cursor call
+    BufferPool call_pool
+    # A reply's segments: the bytes up to `reply.at`, with `payload` among them, then what `pipe` holds.
+    Cursor reply
+    Payload payload
+    Pipe* pipe
+    BufferPool reply_pool
+    size_t reply_limit
+    size_t wanted_room
+    Compound compound
+    # Not cleared between uses from here on.
+    Credential claimed
+    Credential credential
+    FileStatus file_status
+    uint64_t transport_space[TRANSPORT_WORDS]
+    uint8_t small_call[SMALL_BUFFER]
+    uint8_t small_reply[SMALL_BUFFER]
+
+# Tells the front end of a callback's reply or, with no bytes after it, of a closed connection.
+# Its job has no function. A callback on its way out has the same form.
+cdef struct Message:
+    Job job
+    uint64_t connection_id
+    size_t length
+
+ctypedef int (*OperationFunction)(Request* request, Worker* worker) noexcept nogil

@@ -1,0 +1,162 @@
+"""The operations that set, save and examine the current file handle."""
+
+from libc.stdint cimport UINT32_MAX, uint32_t
+from libc.string cimport memcmp, strlen
+from posix.stat cimport S_IFDIR
+from posix.unistd cimport R_OK, W_OK, X_OK
+
+cimport wire
+from fusionpy._native.protocol.context cimport (
+    enter_target, examine_current, format_of, may_wait, native_step, require_folder,
+)
+from fusionpy._native.protocol.model cimport Compound
+from fusionpy._native.support.cursor cimport get32, get_opaque, put32
+from fusionpy._native.support.jobs cimport Worker
+from fusionpy._native.vfs.access cimport Attempt, allowed_modes
+from fusionpy._native.vfs.exports cimport Node, copy_target, replace_target, served, target_of_node
+from fusionpy._native.vfs.handles cimport put_file_handle, put_node_handle, resolve_handle
+from fusionpy._native.vfs.names cimport check_name, look_up, look_up_parent
+from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL
+
+# The ACCESS bits that each permission gives.
+cdef struct Meaning:
+    uint32_t read, write, execute
+
+cdef Meaning FOR_FOLDER = Meaning(
+    wire.ACCESS_READ, wire.ACCESS_MODIFY | wire.ACCESS_EXTEND | wire.ACCESS_DELETE, wire.ACCESS_LOOKUP
+)
+cdef Meaning FOR_FILE = Meaning(wire.ACCESS_READ, wire.ACCESS_MODIFY | wire.ACCESS_EXTEND, wire.ACCESS_EXECUTE)
+
+
+cdef int putfh(Request* request, Worker* worker) noexcept nogil:
+    cdef Target target
+    cdef Bytes handle = get_opaque(&request.call, wire.NFS_MAX_HANDLE)
+    if request.call.failed:
+        return wire.STATUS_BADXDR
+    cdef int status = resolve_handle(handle, may_wait(worker), &target)
+    if status == wire.STATUS_OK:
+        enter_target(request, target)
+    return status
+
+
+cdef int putrootfh(Request* request, Worker* worker) noexcept nogil:
+    enter_target(request, target_of_node(&served.nodes[0]))
+    return wire.STATUS_OK
+
+
+cdef int getfh(Request* request, Worker* worker) noexcept nogil:
+    cdef const Target* target = &request.compound.current
+    if target.file == NULL:
+        put_node_handle(&request.reply, target.node.id)
+    else:
+        put_file_handle(&request.reply, target.export.id, &target.file.key)
+    return wire.STATUS_OK
+
+
+cdef int savefh(Request* request, Worker* worker) noexcept nogil:
+    cdef Compound* compound = &request.compound
+    replace_target(&compound.saved, copy_target(&compound.current))
+    compound.saved_stateid = compound.current_stateid
+    return wire.STATUS_OK
+
+
+cdef int restorefh(Request* request, Worker* worker) noexcept nogil:
+    enter_target(request, copy_target(&request.compound.saved))
+    request.compound.current_stateid = request.compound.saved_stateid
+    return wire.STATUS_OK
+
+
+cdef int find_pseudo_child(const Node* parent, Bytes name, Target* child) noexcept nogil:
+    cdef Node* node
+    for index in range(served.node_count):
+        node = &served.nodes[index]
+        if node.parent == parent and strlen(node.name) == name.length:
+            if memcmp(node.name, name.data, name.length) == 0:
+                child[0] = target_of_node(node)
+                return wire.STATUS_OK
+    return wire.STATUS_NOENT
+
+
+cdef int find_child(Request* request, Bytes name, bint can_wait, Target* child) noexcept nogil:
+    """Only on success does `child` hold a reference."""
+    cdef const Target* folder = &request.compound.current
+    cdef Attempt attempt
+    child[0] = Target(folder.export, NULL, NULL)
+    if folder.file == NULL:
+        return check_name(name) or find_pseudo_child(folder.node, name, child)
+    return (
+        require_folder(folder)
+        or examine_current(request, &attempt)
+        or look_up(&attempt, name, can_wait, &child.file)
+    )
+
+
+cdef int lookup(Request* request, Worker* worker) noexcept nogil:
+    cdef Target child
+    cdef Bytes name = get_opaque(&request.call, UINT32_MAX)
+    if request.call.failed:
+        return wire.STATUS_BADXDR
+    cdef int status = find_child(request, name, may_wait(worker), &child)
+    if status == wire.STATUS_OK:
+        enter_target(request, child)
+    return status
+
+
+cdef int lookupp(Request* request, Worker* worker) noexcept nogil:
+    cdef const Target* folder = &request.compound.current
+    cdef Target parent = Target(folder.export, NULL, NULL)
+    cdef Attempt attempt
+    cdef Node* node = folder.node
+    cdef int status = require_folder(folder)
+    if status:
+        return status
+    if folder.file != NULL and folder.file == folder.export.root:
+        node = folder.export.node
+    if node != NULL:
+        if node.parent == NULL:
+            return wire.STATUS_NOENT
+        parent = target_of_node(node.parent)
+    elif not may_wait(worker):
+        return MOVE_TO_METADATA_POOL
+    else:
+        status = examine_current(request, &attempt) or look_up_parent(&attempt, folder.export, &parent.file)
+    if status == wire.STATUS_OK:
+        enter_target(request, parent)
+    return status
+
+
+cdef int access(Request* request, Worker* worker) noexcept nogil:
+    cdef const Target* target = &request.compound.current
+    cdef bint is_folder = format_of(target) == S_IFDIR
+    cdef Meaning meaning = FOR_FOLDER if is_folder else FOR_FILE
+    cdef uint32_t asked = get32(&request.call) & (meaning.read | meaning.write | meaning.execute)
+    cdef int modes = R_OK | X_OK
+    cdef int allowed = modes
+    cdef Attempt attempt
+    if request.call.failed:
+        return wire.STATUS_BADXDR
+    if target.file != NULL:
+        if asked & meaning.write and not target.export.read_only:
+            modes |= W_OK
+        status = examine_current(request, &attempt) or allowed_modes(&attempt, modes, &allowed)
+        if status:
+            return status
+    if is_folder and not allowed & X_OK:
+        allowed &= ~W_OK
+    put32(&request.reply, asked)
+    put32(&request.reply, asked & (
+        (meaning.read if allowed & R_OK else 0)
+        | (meaning.write if allowed & W_OK else 0)
+        | (meaning.execute if allowed & X_OK else 0)
+    ))
+    return wire.STATUS_OK
+
+
+ACCESS = native_step(access)
+GETFH = native_step(getfh)
+LOOKUP = native_step(lookup)
+LOOKUPP = native_step(lookupp)
+PUTFH = native_step(putfh)
+PUTROOTFH = native_step(putrootfh)
+RESTOREFH = native_step(restorefh)
+SAVEFH = native_step(savefh)

@@ -1,0 +1,159 @@
+"""Requests and their buffers. Only a request's own protocol thread takes or frees them, so there is no lock."""
+
+from libc.string cimport memcpy, memset
+
+cimport wire
+from fusionpy._native.protocol.model cimport (
+    FAILURE_ROOM, LARGE_BUFFER, LARGE_CALLS, LARGE_REPLIES, MEDIUM_BUFFER, MEDIUM_CALLS, MEDIUM_REPLIES,
+    NO_POOL, SMALL_BUFFER, BufferPool,
+)
+from fusionpy._native.support.cursor cimport Cursor, cursor_over
+from fusionpy._native.support.jobs cimport PROTOCOL_THREAD, push
+from fusionpy._native.support.slabs cimport Slab, carve_slab, give_block, take_block
+from fusionpy._native.vfs.outcomes cimport MOVE_TO_PROTOCOL_THREAD, WAIT_FOR_BUFFER
+from fusionpy._native.vfs.pipes cimport empty_pipe
+
+# For each protocol thread.
+cdef enum:
+    REQUESTS = 1024
+    MEDIUM_BUFFERS = 128
+    LARGE_BUFFERS = 32
+    # More than a session's slots, so that callback replies are never stuck behind a client's calls.
+    REQUESTS_PER_CONNECTION = 160
+
+
+cdef size_t thread_memory_size() noexcept nogil:
+    return REQUESTS * sizeof(Request) + 2 * (MEDIUM_BUFFERS * MEDIUM_BUFFER + LARGE_BUFFERS * LARGE_BUFFER)
+
+
+cdef void carve_thread_memory(ProtocolThread* thread, uint8_t* memory) noexcept nogil:
+    memory = carve_slab(&thread.buffers[<int>LARGE_CALLS], memory, LARGE_BUFFER, LARGE_BUFFERS)
+    memory = carve_slab(&thread.buffers[<int>LARGE_REPLIES], memory, LARGE_BUFFER, LARGE_BUFFERS)
+    memory = carve_slab(&thread.buffers[<int>MEDIUM_CALLS], memory, MEDIUM_BUFFER, MEDIUM_BUFFERS)
+    memory = carve_slab(&thread.buffers[<int>MEDIUM_REPLIES], memory, MEDIUM_BUFFER, MEDIUM_BUFFERS)
+    carve_slab(&thread.requests, memory, sizeof(Request), REQUESTS)
+
+
+cdef inline uint8_t* take_fair_share(Slab* slab, size_t* held) noexcept nogil:
+    """A connection never holds more than it leaves, so one that stalls cannot starve the others."""
+    if held[0] >= slab.count - slab.in_use:
+        return NULL
+    held[0] += 1
+    return take_block(slab)
+
+
+cdef Request* new_request(Connection* connection) noexcept nogil:
+    cdef ProtocolThread* thread = connection.thread
+    if thread.is_draining or connection.requests >= REQUESTS_PER_CONNECTION:
+        return NULL
+    cdef Request* request = <Request*>take_fair_share(&thread.requests, &connection.requests)
+    if request == NULL:
+        return NULL
+    memset(request, 0, <uint8_t*>&request.claimed - <uint8_t*>request)
+    request.job.home = &thread.mailbox
+    request.connection = connection
+    request.call = cursor_over(request.small_call, SMALL_BUFFER)
+    request.reply = cursor_over(request.small_reply, SMALL_BUFFER)
+    request.reply_limit = LARGE_BUFFER - FAILURE_ROOM
+    return request
+
+
+cdef void release_buffer(Connection* connection, BufferPool pool, uint8_t* buffer) noexcept nogil:
+    if pool != NO_POOL:
+        give_block(&connection.thread.buffers[<int>pool], buffer)
+        connection.buffers[<int>pool] -= 1
+        connection.thread.has_freed = True
+
+
+cdef void release_call(Request* request) noexcept nogil:
+    release_buffer(request.connection, request.call_pool, request.call.data)
+    request.call_pool = NO_POOL
+
+
+cdef void free_request(Request* request) noexcept nogil:
+    cdef Connection* connection = request.connection
+    cdef ProtocolThread* thread = connection.thread
+    release_call(request)
+    release_buffer(connection, request.reply_pool, request.reply.data)
+    if request.pipe != NULL:
+        empty_pipe(request.pipe)
+        request.pipe.next = thread.free_pipes
+        thread.free_pipes = request.pipe
+    give_block(&thread.requests, request)
+    connection.requests -= 1
+    thread.has_freed = True
+
+
+cdef inline size_t capacity_of(const Request* request, BufferPool pool) noexcept nogil:
+    return <size_t>SMALL_BUFFER if pool == NO_POOL else request.connection.thread.buffers[<int>pool].block_size
+
+
+cdef bint move_to_pool(Request* request, Cursor* cursor, BufferPool* pool, BufferPool larger) noexcept nogil:
+    cdef Connection* connection = request.connection
+    cdef uint8_t* buffer = take_fair_share(
+        &connection.thread.buffers[<int>larger], &connection.buffers[<int>larger]
+    )
+    if buffer == NULL:
+        return False
+    memcpy(buffer, cursor.data, cursor.at)
+    release_buffer(connection, pool[0], cursor.data)
+    cursor.data = buffer
+    cursor.end = capacity_of(request, larger)
+    pool[0] = larger
+    return True
+
+
+cdef bint reserve_call(Request* request, size_t size) noexcept nogil:
+    """Make the call's buffer hold `size` bytes, at most LARGE_BUFFER. False means wait and try again."""
+    if size <= request.call.end:
+        return True
+    cdef BufferPool pool = MEDIUM_CALLS if size <= MEDIUM_BUFFER else LARGE_CALLS
+    return move_to_pool(request, &request.call, &request.call_pool, pool)
+
+
+cdef void open_reply(Request* request, bint within_limit) noexcept nogil:
+    """Let the reply cursor write as far as a result may, or else to the end of its buffer."""
+    cdef size_t end = capacity_of(request, request.reply_pool)
+    if within_limit:
+        end = max(request.reply.at, min(end - FAILURE_ROOM, request.reply_limit))
+    request.reply.end = end
+
+
+cdef int reserve_reply(Request* request, Worker* worker, size_t room) noexcept nogil:
+    """Get a buffer with `room` more bytes, or as many as the session allows."""
+    cdef size_t size = min(request.reply.at + room, request.reply_limit) + FAILURE_ROOM
+    cdef BufferPool pool = MEDIUM_REPLIES if size <= MEDIUM_BUFFER else LARGE_REPLIES
+    if size <= capacity_of(request, request.reply_pool):
+        return wire.STATUS_OK
+    if worker.place != PROTOCOL_THREAD:
+        return MOVE_TO_PROTOCOL_THREAD
+    if not move_to_pool(request, &request.reply, &request.reply_pool, pool):
+        request.wanted_room = request.reply.at + room - request.compound.result_at
+        return WAIT_FOR_BUFFER
+    open_reply(request, True)
+    return wire.STATUS_OK
+
+
+cdef bint reserve_pipe(Request* request) noexcept nogil:
+    cdef ProtocolThread* thread = request.connection.thread
+    if request.pipe == NULL and thread.free_pipes != NULL:
+        request.pipe = thread.free_pipes
+        thread.free_pipes = request.pipe.next
+    return request.pipe != NULL
+
+
+cdef void schedule_flush(Connection* connection) noexcept nogil:
+    if not connection.needs_flush:
+        connection.needs_flush = True
+        connection.next_to_flush = connection.thread.to_flush
+        connection.thread.to_flush = connection
+
+
+cdef void queue_reply(Request* request) noexcept nogil:
+    """The reply leaves with the others at the end of the thread's batch."""
+    if request.connection.is_closed:
+        free_request(request)
+        return
+    release_call(request)
+    push(&request.connection.replies, &request.job)
+    schedule_flush(request.connection)

@@ -1,0 +1,3 @@
+from fusionpy._native.protocol.model cimport Request
+
+cdef void release_slot(Request* request) noexcept nogil

@@ -1,0 +1,267 @@
+"""Sessions: SEQUENCE, the slots and their replay cache, lease times and connection bindings."""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memcpy
+
+cimport wire
+from fusionpy._native.protocol.context cimport native_step
+from fusionpy._native.protocol.model cimport FAILURE_ROOM, LARGE_BUFFER, SMALL_BUFFER, Payload
+from fusionpy._native.protocol.requests cimport open_reply
+from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_note, atomic_set
+from fusionpy._native.support.cursor cimport get32, get_bool, put32, put_raw, remaining, rewind, take
+from fusionpy._native.support.hashing cimport xxhash
+from fusionpy._native.support.jobs cimport Queue, Worker, push, take_all
+from fusionpy._native.support.linux cimport (
+    NANOSECONDS, monotonic_now, pthread_mutex_init, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock,
+)
+from fusionpy._native.support.mailbox cimport post_home
+from fusionpy._native.support.table cimport Entry, Table, find, insert, open_table, remove
+from fusionpy._native.vfs.outcomes cimport REPLAYED, WAIT_FOR_ORIGINAL
+
+cdef enum:
+    # Past this many, the connection that was bound first is forgotten until it is used again.
+    MAX_BINDINGS = 64
+    MAX_HELD_RETRIES = 4
+    SEQUENCE_RESULT_BYTES = wire.NFS_SESSION_ID_BYTES + 20
+    # How much of a call tells a retry from a different call in the same slot.
+    COMPARED_BYTES = 512
+
+MAX_REQUEST = LARGE_BUFFER
+MAX_RESPONSE = LARGE_BUFFER - FAILURE_ROOM
+MAX_CACHED_RESPONSE = SMALL_BUFFER - 2 * FAILURE_ROOM
+
+cdef struct Slot:
+    uint32_t sequence
+    bint was_used
+    bint is_running
+    Queue held_retries
+    uint32_t uid
+    uint64_t call_hash
+    # The COMPOUND's result alone: a retry may come with another xid, transport and chunks.
+    uint8_t* reply
+    uint32_t reply_length
+    Payload payload
+
+cdef struct Session:
+    Entry entry
+    uint8_t id[wire.NFS_SESSION_ID_BYTES]
+    uint64_t client_id
+    uint32_t max_request, max_response, max_cached_response, max_operations, slot_count
+    int64_t renewed_at
+    int64_t status_flags
+    # Guards the rest.
+    pthread_mutex_t lock
+    uint64_t bindings[MAX_BINDINGS]
+    size_t bindings_made
+    Slot* slots
+
+cdef Table session_table
+open_table(&session_table, 1 << 12)
+cdef int64_t live_sessions = 0
+cdef int64_t replays = 0
+
+
+cdef void release_session(Session* session) noexcept nogil:
+    if atomic_add(&session.entry.references, -1):
+        return
+    for index in range(session.slot_count):
+        free(session.slots[index].reply)
+    free(session.slots)
+    free(session)
+    atomic_add(&live_sessions, -1)
+
+
+cdef bint is_bound(const Session* session, uint64_t connection_id) noexcept nogil:
+    for index in range(min(session.bindings_made, <size_t>MAX_BINDINGS)):
+        if session.bindings[index] == connection_id:
+            return True
+    return False
+
+
+cdef void bind(Session* session, uint64_t connection_id) noexcept nogil:
+    if not is_bound(session, connection_id):
+        session.bindings[session.bindings_made % MAX_BINDINGS] = connection_id
+        session.bindings_made += 1
+
+
+cdef inline uint64_t hash_call(const Request* request) noexcept nogil:
+    return xxhash(request.call.data + request.call.at, min(remaining(&request.call), <size_t>COMPARED_BYTES))
+
+
+cdef int answer_retry(Request* request, const Slot* slot) noexcept nogil:
+    if slot.uid != request.claimed.uid or (slot.reply_length and slot.call_hash != hash_call(request)):
+        return wire.STATUS_SEQ_FALSE_RETRY
+    atomic_add(&replays, 1)
+    if slot.reply_length == 0:
+        request.compound.is_uncached_retry = True
+        return wire.STATUS_OK
+    rewind(&request.reply, request.compound.status_at)
+    open_reply(request, False)
+    put_raw(&request.reply, slot.reply, slot.reply_length)
+    request.payload = slot.payload
+    return REPLAYED
+
+
+cdef int claim_slot(Request* request, Slot* slot, uint32_t sequence) noexcept nogil:
+    """RFC 8881 section 2.10.6.1. Call with the session locked."""
+    cdef bint is_retry = slot.was_used and sequence == slot.sequence
+    if not is_retry and sequence != <uint32_t>(slot.sequence + 1):
+        return wire.STATUS_SEQ_MISORDERED
+    if slot.is_running:
+        # Linux answers DELAY on SEQUENCE with a pause of 15 s, so hold the call instead.
+        if slot.held_retries.length >= MAX_HELD_RETRIES:
+            return wire.STATUS_DELAY
+        push(&slot.held_retries, &request.job)
+        return WAIT_FOR_ORIGINAL
+    if is_retry:
+        return answer_retry(request, slot)
+    slot.sequence = sequence
+    slot.was_used = slot.is_running = True
+    slot.uid = request.claimed.uid
+    slot.reply_length = 0
+    if request.compound.is_cached:
+        slot.call_hash = hash_call(request)
+    request.compound.slot = slot
+    return wire.STATUS_OK
+
+
+cdef int check_limits(Request* request, const Session* session, uint32_t slot_id) noexcept nogil:
+    cdef size_t reply_size = request.reply.at + SEQUENCE_RESULT_BYTES
+    if request.compound.operation_count > session.max_operations:
+        return wire.STATUS_TOO_MANY_OPS
+    if request.call.end > session.max_request:
+        return wire.STATUS_REQ_TOO_BIG
+    if slot_id >= session.slot_count:
+        return wire.STATUS_BADSLOT
+    if reply_size > session.max_response:
+        return wire.STATUS_REP_TOO_BIG
+    if request.compound.is_cached and reply_size > session.max_cached_response:
+        return wire.STATUS_REP_TOO_BIG_TO_CACHE
+    return wire.STATUS_OK
+
+
+cdef int sequence(Request* request, Worker* worker) noexcept nogil:
+    if request.compound.operations_done:
+        return wire.STATUS_SEQUENCE_POS
+    cdef const uint8_t* session_id = take(&request.call, wire.NFS_SESSION_ID_BYTES)
+    cdef uint32_t sequence_id = get32(&request.call)
+    cdef uint32_t slot_id = get32(&request.call)
+    get32(&request.call)  # the client's highest slot
+    request.compound.is_cached = get_bool(&request.call)
+    if request.call.failed:
+        return wire.STATUS_BADXDR
+    cdef Session* session = <Session*>find(&session_table, session_id, wire.NFS_SESSION_ID_BYTES)
+    if session == NULL:
+        return wire.STATUS_BADSESSION
+
+    cdef int status = check_limits(request, session, slot_id)
+    if status == wire.STATUS_OK:
+        pthread_mutex_lock(&session.lock)
+        bind(session, request.connection.id)
+        status = claim_slot(request, &session.slots[slot_id], sequence_id)
+        pthread_mutex_unlock(&session.lock)
+        atomic_note(&session.renewed_at, monotonic_now())
+    if status:
+        release_session(session)
+        return status
+
+    request.compound.session = session
+    request.compound.client_id = session.client_id
+    request.reply_limit = session.max_cached_response if request.compound.is_cached else session.max_response
+    put_raw(&request.reply, session.id, wire.NFS_SESSION_ID_BYTES)
+    put32(&request.reply, sequence_id)
+    put32(&request.reply, slot_id)
+    # The highest slot and the target: anything lower throttles the client.
+    put32(&request.reply, session.slot_count - 1)
+    put32(&request.reply, session.slot_count - 1)
+    put32(&request.reply, atomic_get(&session.status_flags))
+    return wire.STATUS_OK
+
+
+cdef void cache_reply(const Request* request, Slot* slot) noexcept nogil:
+    cdef size_t length = request.reply.at - request.compound.status_at
+    cdef uint8_t* copy = <uint8_t*>realloc(slot.reply, length)
+    if copy != NULL:
+        memcpy(copy, request.reply.data + request.compound.status_at, length)
+        slot.reply = copy
+        slot.reply_length = length
+        slot.payload = request.payload
+
+
+cdef void release_slot(Request* request) noexcept nogil:
+    """Call once the reply is whole."""
+    cdef Session* session = <Session*>request.compound.session
+    cdef Slot* slot = <Slot*>request.compound.slot
+    cdef Queue retries
+    if slot != NULL:
+        if request.compound.is_cached:
+            cache_reply(request, slot)
+        pthread_mutex_lock(&session.lock)
+        slot.is_running = False
+        retries = take_all(&slot.held_retries)
+        pthread_mutex_unlock(&session.lock)
+        post_home(&retries)
+    if session != NULL:
+        release_session(session)
+
+
+cdef class PublishedSession:
+    """SEQUENCE finds the session from its creation until `withdraw`."""
+
+    cdef Session* session
+
+    def __cinit__(self, bytes id not None, uint64_t client_id, limits):
+        if len(id) != wire.NFS_SESSION_ID_BYTES:
+            raise ValueError("wrong length of session id")
+        cdef Session* session = <Session*>calloc(1, sizeof(Session))
+        cdef Slot* slots = <Slot*>calloc(limits.slots, sizeof(Slot))
+        if session == NULL or slots == NULL:
+            free(session)
+            free(slots)
+            raise MemoryError
+        memcpy(session.id, <char*>id, wire.NFS_SESSION_ID_BYTES)
+        session.client_id = client_id
+        session.max_request = min(limits.max_request, MAX_REQUEST)
+        session.max_response = min(limits.max_response, MAX_RESPONSE)
+        session.max_cached_response = min(limits.max_cached_response, session.max_response, MAX_CACHED_RESPONSE)
+        session.max_operations = limits.max_operations
+        session.slot_count = limits.slots
+        session.slots = slots
+        pthread_mutex_init(&session.lock, NULL)
+        atomic_add(&live_sessions, 1)
+        self.session = <Session*>insert(&session_table, &session.entry, session.id, sizeof(session.id))
+
+    def __dealloc__(self):
+        if self.session != NULL:
+            remove(&session_table, &self.session.entry)
+            release_session(self.session)
+
+    def withdraw(self):
+        remove(&session_table, &self.session.entry)
+
+    @property
+    def renewed_at(self):
+        """Seconds on the monotonic clock."""
+        return <double>atomic_get(&self.session.renewed_at) / NANOSECONDS
+
+    def set_status_flags(self, uint32_t flags):
+        atomic_set(&self.session.status_flags, flags)
+
+    def bind(self, uint64_t connection_id):
+        pthread_mutex_lock(&self.session.lock)
+        bind(self.session, connection_id)
+        pthread_mutex_unlock(&self.session.lock)
+
+    def is_bound(self, uint64_t connection_id):
+        pthread_mutex_lock(&self.session.lock)
+        cdef bint bound = is_bound(self.session, connection_id)
+        pthread_mutex_unlock(&self.session.lock)
+        return bound
+
+
+def counters():
+    return {"sessions": atomic_get(&live_sessions), "replays": atomic_get(&replays)}
+
+
+SEQUENCE = native_step(sequence)

@@ -1,0 +1,77 @@
+# Work that moves between threads. A Job is the first member of whatever it stands for.
+
+from libc.stdint cimport int64_t
+
+cdef enum Place:
+    PROTOCOL_THREAD
+    DATA_POOL
+    METADATA_POOL
+    FRONT_END
+    PLACES
+
+cdef enum:
+    OPCODE_LIMIT = 80
+
+ctypedef void (*JobFunction)(Job* job, Worker* worker) noexcept nogil
+
+cdef struct Job:
+    Job* next
+    JobFunction run
+    # The mailbox of the protocol thread that the job belongs to.
+    void* home
+    # A pool thread takes neighbours with the same non-null group together.
+    const void* group
+
+cdef struct Queue:
+    Job* first
+    Job* last
+    size_t length
+
+# A thread that runs jobs. What it passes on collects in `outbound` and leaves in batches.
+cdef struct Worker:
+    Place place
+    Queue outbound[<int>PLACES]
+    int64_t operations[OPCODE_LIMIT]
+
+
+cdef inline void push(Queue* queue, Job* job) noexcept nogil:
+    job.next = NULL
+    if queue.first == NULL:
+        queue.first = job
+    else:
+        queue.last.next = job
+    queue.last = job
+    queue.length += 1
+
+
+cdef inline Job* pop(Queue* queue) noexcept nogil:
+    cdef Job* job = queue.first
+    if job != NULL:
+        queue.first = job.next
+        queue.length -= 1
+    return job
+
+
+cdef inline Queue take_all(Queue* queue) noexcept nogil:
+    cdef Queue taken = queue[0]
+    queue[0] = Queue(NULL, NULL, 0)
+    return taken
+
+
+cdef inline void move_all(Queue* target, Queue* source) noexcept nogil:
+    cdef Queue moved = take_all(source)
+    if moved.first == NULL:
+        return
+    if target.first == NULL:
+        target.first = moved.first
+    else:
+        target.last.next = moved.first
+    target.last = moved.last
+    target.length += moved.length
+
+
+cdef inline void run_all(Queue jobs, Worker* worker) noexcept nogil:
+    cdef Job* job
+    while jobs.first != NULL:
+        job = pop(&jobs)
+        job.run(job, worker)

@@ -1,0 +1,97 @@
+"""A hash table of reference-counted entries, with a lock for each stripe of buckets."""
+
+from libc.stdlib cimport calloc
+from libc.string cimport memcmp
+
+from fusionpy._native.support.atomics cimport atomic_add, atomic_get
+from fusionpy._native.support.hashing cimport xxhash
+from fusionpy._native.support.linux cimport pthread_mutex_init, pthread_mutex_lock, pthread_mutex_unlock
+
+
+cdef int open_table(Table* table, size_t bucket_count) except -1:
+    """`bucket_count` is a power of two."""
+    table.buckets = <Entry**>calloc(bucket_count, sizeof(Entry*))
+    if table.buckets == NULL:
+        raise MemoryError
+    table.bucket_count = bucket_count
+    for stripe in range(TABLE_LOCKS):
+        pthread_mutex_init(&table.locks[stripe].mutex, NULL)
+    return 0
+
+
+cdef inline Entry** lock_bucket(Table* table, uint64_t hash) noexcept nogil:
+    cdef size_t bucket = hash & (table.bucket_count - 1)
+    pthread_mutex_lock(&table.locks[bucket % TABLE_LOCKS].mutex)
+    return &table.buckets[bucket]
+
+
+cdef inline void unlock_bucket(Table* table, Entry** bucket) noexcept nogil:
+    pthread_mutex_unlock(&table.locks[(bucket - table.buckets) % TABLE_LOCKS].mutex)
+
+
+cdef inline Entry* search(Entry* entry, uint64_t hash, const void* key, size_t length) noexcept nogil:
+    while entry != NULL:
+        if entry.hash == hash and entry.key_length == length and memcmp(entry.key, key, length) == 0:
+            atomic_add(&entry.references, 1)
+            break
+        entry = entry.next
+    return entry
+
+
+cdef Entry* find(Table* table, const void* key, size_t key_length) noexcept nogil:
+    """Return a new reference, or NULL."""
+    cdef uint64_t hash = xxhash(key, key_length)
+    cdef Entry** bucket = lock_bucket(table, hash)
+    cdef Entry* entry = search(bucket[0], hash, key, key_length)
+    unlock_bucket(table, bucket)
+    return entry
+
+
+cdef Entry* insert(Table* table, Entry* entry, const void* key, size_t key_length) noexcept nogil:
+    """Return a new reference to `entry`, or to the one that already had its key."""
+    entry.hash = xxhash(key, key_length)
+    entry.key = key
+    entry.key_length = key_length
+    cdef Entry** bucket = lock_bucket(table, entry.hash)
+    cdef Entry* present = search(bucket[0], entry.hash, key, key_length)
+    if present == NULL:
+        entry.references = 2
+        entry.next = bucket[0]
+        bucket[0] = present = entry
+        atomic_add(&table.size, 1)
+    unlock_bucket(table, bucket)
+    return present
+
+
+cdef bint remove(Table* table, Entry* entry) noexcept nogil:
+    """Take out an entry that the caller holds, and drop the table's reference."""
+    cdef Entry** bucket = lock_bucket(table, entry.hash)
+    cdef Entry** link = bucket
+    while link[0] != NULL and link[0] != entry:
+        link = &link[0].next
+    cdef bint found = link[0] != NULL
+    if found:
+        link[0] = entry.next
+        atomic_add(&table.size, -1)
+        atomic_add(&entry.references, -1)
+    unlock_bucket(table, bucket)
+    return found
+
+
+cdef Entry* remove_unused(Table* table, size_t bucket, EntryTest test, void* context) noexcept nogil:
+    """Return, chained by `next`, the bucket's entries that nobody holds and that pass the test."""
+    cdef Entry** head = lock_bucket(table, bucket)
+    cdef Entry** link = head
+    cdef Entry* removed = NULL
+    cdef Entry* entry
+    while link[0] != NULL:
+        entry = link[0]
+        if atomic_get(&entry.references) == 1 and test(entry, context):
+            link[0] = entry.next
+            entry.next = removed
+            removed = entry
+            atomic_add(&table.size, -1)
+        else:
+            link = &entry.next
+    unlock_bucket(table, head)
+    return removed

@@ -1,0 +1,202 @@
+"""An RPC-over-RDMA connection, the same on every fabric: set-up, receives, credits and the send queue."""
+
+cimport wire
+from fusionpy._native.protocol.model cimport Transport
+from fusionpy._native.protocol.requests cimport (
+    free_request, new_request, queue_reply, reserve_call, schedule_flush,
+)
+from fusionpy._native.protocol.rpc cimport accept_call, is_call, take_callback_reply
+from fusionpy._native.support.cursor cimport Cursor, cursor_over, get32, put32, remaining
+from fusionpy._native.support.jobs cimport pop, push
+from fusionpy._native.transport.chunks cimport (
+    MAX_WORK, Exchange, exchange_of, plan_fetch, plan_reply, read_header,
+)
+from fusionpy._native.transport.connections cimport close_connection, starve
+from fusionpy._native.transport.threads cimport new_connection
+
+cdef enum:
+    PRIVATE_DATA_BYTES = 8
+    SIZE_UNIT = 1024
+
+cdef uint32_t PRIVATE_DATA_MAGIC = 0xF6AB0E18U
+
+
+cdef void read_private_data(Bytes private_data, Terms* terms) noexcept nogil:
+    """It may start at any offset (RFC 8797 section 5.2)."""
+    cdef Cursor fields
+    cdef uint32_t start, word
+    terms.inline_limit = wire.RDMA_DEFAULT_INLINE
+    for start in range(private_data.length):
+        fields = cursor_over(private_data.data + start, private_data.length - start)
+        if get32(&fields) != PRIVATE_DATA_MAGIC:
+            continue
+        # A byte each: version, flags, send size, receive size.
+        word = get32(&fields)
+        if word >> 24 == wire.RDMA_PRIVATE_VERSION:
+            terms.may_invalidate = word >> 16 & wire.RDMA_REMOTE_INVALIDATION
+            terms.inline_limit = min(((word & 0xFF) + 1) * SIZE_UNIT, <uint32_t>MAX_INLINE)
+            return
+
+
+cdef bint establish(RdmaConnection* rdma, Bytes private_data, size_t send_depth, uint32_t receives) noexcept nogil:
+    cdef uint8_t storage[PRIVATE_DATA_BYTES]
+    cdef Cursor answer = cursor_over(storage, sizeof(storage))
+    cdef uint32_t size = MAX_INLINE // SIZE_UNIT - 1
+    if send_depth < MAX_WORK or receives <= EXTRA_RECEIVES:
+        return False
+    read_private_data(private_data, &rdma.terms)
+    rdma.terms.max_credits = receives - EXTRA_RECEIVES
+    rdma.send_room = send_depth
+    # Before accepting: a Send that finds no receive is never retried.
+    for index in range(receives):
+        if not rdma.fabric.post_receive(rdma, index):
+            return False
+    put32(&answer, PRIVATE_DATA_MAGIC)
+    put32(&answer, wire.RDMA_PRIVATE_VERSION << 24 | wire.RDMA_REMOTE_INVALIDATION << 16 | size << 8 | size)
+    return rdma.fabric.accept(rdma, Bytes(&storage[0], answer.at))
+
+
+cdef void repost(RdmaConnection* rdma, uint32_t index) noexcept nogil:
+    if not rdma.fabric.post_receive(rdma, index):
+        close_connection(&rdma.connection)
+
+
+cdef void run_call(Request* request) noexcept nogil:
+    cdef Cursor call = cursor_over(request.call.data, request.call.at)
+    if is_call(call.data, call.end) and get32(&call) == exchange_of(request).xid:
+        accept_call(request)
+    else:
+        exchange_of(request).error = wire.RDMA_ERR_CHUNK
+        queue_reply(request)
+
+
+cdef void fetch_call(RdmaConnection* rdma, Request* request) noexcept nogil:
+    cdef WorkList work
+    cdef Exchange* exchange = exchange_of(request)
+    if exchange.error:
+        queue_reply(request)
+        return
+    plan_fetch(request, &work)
+    if work.count == 0:
+        run_call(request)
+        return
+    # Its Reads wait for the send queue in line with the replies.
+    exchange.is_fetching = True
+    push(&rdma.connection.replies, &request.job)
+    schedule_flush(&rdma.connection)
+
+
+cdef bint take_arrival(RdmaConnection* rdma) noexcept nogil:
+    cdef Arrival arrival = rdma.arrivals[rdma.first_arrival]
+    rdma.unbuffered = new_request(&rdma.connection)
+    if rdma.unbuffered == NULL:
+        return False
+    rdma.first_arrival = (rdma.first_arrival + 1) % MAX_RECEIVES
+    rdma.arrival_count -= 1
+    rdma.call_length = read_header(exchange_of(rdma.unbuffered), rdma.receives[arrival.index], arrival.length)
+    # Long before the reply that frees the client's credit.
+    repost(rdma, arrival.index)
+    return True
+
+
+cdef void receive(Connection* connection) noexcept nogil:
+    cdef RdmaConnection* rdma = <RdmaConnection*>connection
+    cdef Request* request
+    while not connection.is_closed and not connection.is_starved:
+        if rdma.unbuffered == NULL:
+            if rdma.arrival_count == 0:
+                return
+            if not take_arrival(rdma):
+                starve(connection)
+        elif reserve_call(rdma.unbuffered, rdma.call_length):
+            request, rdma.unbuffered = rdma.unbuffered, NULL
+            fetch_call(rdma, request)
+        else:
+            starve(connection)
+
+
+cdef bint needs_no_answer(RdmaConnection* rdma, const uint8_t* data, size_t length) noexcept nogil:
+    """Runts and errors are dropped (RFC 8166 section 4.5), and callback replies go to the front end."""
+    cdef Cursor message = cursor_over(data, length)
+    if length < wire.RDMA_MIN_HEADER:
+        return True
+    get32(&message)  # the xid
+    if get32(&message) != wire.RDMA_VERSION:
+        return False
+    get32(&message)  # the credits
+    cdef uint32_t type = get32(&message)
+    if type != wire.RDMA_MSG:
+        return type == wire.RDMA_ERROR
+    if get32(&message) or get32(&message) or get32(&message):
+        return False
+    return take_callback_reply(&rdma.connection, data + message.at, remaining(&message))
+
+
+cdef void on_received(RdmaConnection* rdma, uint32_t index, uint32_t length) noexcept nogil:
+    if needs_no_answer(rdma, rdma.receives[index], length):
+        repost(rdma, index)
+        return
+    rdma.arrivals[(rdma.first_arrival + rdma.arrival_count) % MAX_RECEIVES] = Arrival(index, length)
+    rdma.arrival_count += 1
+    receive(&rdma.connection)
+
+
+cdef void flush(Connection* connection) noexcept nogil:
+    cdef RdmaConnection* rdma = <RdmaConnection*>connection
+    cdef WorkList work
+    cdef Request* request
+    while connection.replies.first != NULL:
+        request = <Request*>connection.replies.first
+        if not request.is_callback and exchange_of(request).is_fetching:
+            plan_fetch(request, &work)
+        else:
+            plan_reply(request, &rdma.terms, &work)
+        if work.count > rdma.send_room:
+            return
+        rdma.send_room -= work.count
+        exchange_of(request).work_posted = work.count
+        push(&rdma.posted, pop(&connection.replies))
+        if not rdma.fabric.post(rdma, &work):
+            close_connection(connection)
+
+
+cdef void on_completed(RdmaConnection* rdma) noexcept nogil:
+    cdef Request* request = <Request*>pop(&rdma.posted)
+    cdef Exchange* exchange = exchange_of(request)
+    rdma.send_room += exchange.work_posted
+    rdma.connection.idle_seconds = 0
+    if rdma.connection.replies.first != NULL:
+        schedule_flush(&rdma.connection)
+    if exchange.is_fetching:
+        exchange.is_fetching = False
+        run_call(request)
+    else:
+        free_request(request)
+
+
+cdef bint start(Connection* connection) noexcept nogil:
+    cdef RdmaConnection* rdma = <RdmaConnection*>connection
+    return rdma.fabric.open(rdma)
+
+
+cdef bint awaits_peer(Connection* connection) noexcept nogil:
+    return (<RdmaConnection*>connection).posted.first != NULL
+
+
+cdef void stop(Connection* connection) noexcept nogil:
+    cdef RdmaConnection* rdma = <RdmaConnection*>connection
+    rdma.fabric.close(rdma)
+    while rdma.posted.first != NULL:
+        free_request(<Request*>pop(&rdma.posted))
+    if rdma.unbuffered != NULL:
+        free_request(rdma.unbuffered)
+        rdma.unbuffered = NULL
+
+
+cdef Transport transport = Transport(start, receive, flush, awaits_peer, stop, False)
+
+
+cdef RdmaConnection* new_rdma_connection(size_t size, const Fabric* fabric) except NULL:
+    cdef RdmaConnection* rdma = <RdmaConnection*>new_connection(size, &transport)
+    rdma.fabric = fabric
+    return rdma

@@ -1,0 +1,300 @@
+"""The protocol threads. Each takes everything that is ready, runs it, and sends the replies together."""
+
+import os
+
+from cpython.exc cimport PyErr_SetFromErrno
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
+from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.unistd cimport close
+
+from fusionpy._native.protocol.model cimport (
+    BUFFER_POOLS, MAX_IO, SMALL_BUFFER, Message, ProtocolThread, Request, Watch,
+)
+from fusionpy._native.protocol.requests cimport (
+    carve_thread_memory, new_request, queue_reply, thread_memory_size,
+)
+from fusionpy._native.support.atomics cimport atomic_add, atomic_get
+from fusionpy._native.support.cursor cimport put_raw
+from fusionpy._native.support.jobs cimport (
+    PROTOCOL_THREAD, Job, JobFunction, Worker, pop, push, run_all, take_all,
+)
+from fusionpy._native.support.linux cimport (
+    EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLLIN, NANOSECONDS, epoll_create1, epoll_ctl, epoll_event, epoll_wait,
+    monotonic_now, pthread_create, pthread_join, pthread_setname_np,
+)
+from fusionpy._native.support.mailbox cimport collect, open_mailbox, post
+from fusionpy._native.transport.connections cimport close_connection
+from fusionpy._native.vfs.credentials cimport pin_identity
+from fusionpy._native.vfs.pipes cimport close_pipes, open_pipes
+from fusionpy._native.vfs.pools cimport hand_over
+
+
+cdef extern from "<signal.h>" nogil:
+    ctypedef struct sigset_t:
+        pass
+    enum:
+        SIG_BLOCK
+    int sigfillset(sigset_t*)
+    int pthread_sigmask(int, const sigset_t*, sigset_t*)
+
+cdef enum:
+    EVENTS_PER_BATCH = 64
+    # A client that holds up a request for this long has its connection closed. Linux gives up after 60 s too.
+    STALL_SECONDS = 60
+    # A connection's id ends in the number of its thread.
+    THREAD_BITS = 16
+
+cdef ProtocolThread* threads = NULL
+cdef size_t thread_count = 0
+cdef uint64_t connections_made = 0
+
+
+cdef void flush_connections(ProtocolThread* thread) noexcept nogil:
+    cdef Connection* connection
+    while thread.to_flush != NULL:
+        connection = thread.to_flush
+        thread.to_flush = connection.next_to_flush
+        connection.needs_flush = False
+        if not connection.is_closed:
+            connection.transport.flush(connection)
+
+
+cdef void retry_starved(ProtocolThread* thread) noexcept nogil:
+    thread.has_freed = False
+    run_all(take_all(&thread.starved), &thread.worker)
+    # Whoever is first may take all that was freed, so take turns at being first.
+    if thread.starved.length > 1:
+        push(&thread.starved, pop(&thread.starved))
+
+
+cdef void free_closed_connections(ProtocolThread* thread) noexcept nogil:
+    cdef Connection** link = &thread.connections
+    cdef Connection* connection
+    while thread.closed_count and link[0] != NULL:
+        connection = link[0]
+        if connection.is_closed and not (connection.requests or connection.is_starved or connection.needs_flush):
+            link[0] = connection.next
+            free(connection)
+            thread.closed_count -= 1
+            atomic_add(&thread.connection_count, -1)
+        else:
+            link = &connection.next
+
+
+cdef void close_stalled_connections(ProtocolThread* thread) noexcept nogil:
+    """Runs once a second. Transports reset `idle_seconds` whenever the client makes progress."""
+    cdef Connection* connection = thread.connections
+    while connection != NULL:
+        if not connection.is_closed and connection.transport.awaits_peer(connection):
+            connection.idle_seconds += 1
+            if connection.idle_seconds > STALL_SECONDS:
+                close_connection(connection)
+        else:
+            connection.idle_seconds = 0
+        connection = connection.next
+
+
+cdef void* serve(void* argument) noexcept nogil:
+    cdef ProtocolThread* thread = <ProtocolThread*>argument
+    cdef epoll_event events[EVENTS_PER_BATCH]
+    cdef sigset_t signals
+    cdef Watch* watch
+    cdef int index
+    cdef bint has_work
+    cdef long long next_check = 0
+    pin_identity()
+    # Among them SIGPIPE, which splice cannot be told to hold back.
+    sigfillset(&signals)
+    pthread_sigmask(SIG_BLOCK, &signals, NULL)
+    while not thread.is_stopping or thread.connections != NULL:
+        has_work = thread.has_freed and thread.starved.length > 0
+        for index in range(epoll_wait(thread.poller, events, EVENTS_PER_BATCH, 0 if has_work else 1000)):
+            watch = <Watch*>events[index].data.ptr
+            if watch == NULL:
+                run_all(collect(&thread.mailbox), &thread.worker)
+            elif not watch.connection.is_closed:
+                watch.on_ready(watch.connection, events[index].events)
+            hand_over(&thread.worker)
+            flush_connections(thread)
+        if monotonic_now() >= next_check:
+            next_check = monotonic_now() + NANOSECONDS
+            close_stalled_connections(thread)
+        if thread.has_freed:
+            retry_starved(thread)
+        hand_over(&thread.worker)
+        flush_connections(thread)
+        free_closed_connections(thread)
+    return NULL
+
+
+cdef void take_connection(Job* job, Worker* worker) noexcept nogil:
+    cdef Connection* connection = <Connection*>job
+    connection.next = connection.thread.connections
+    connection.thread.connections = connection
+    if not connection.transport.start(connection):
+        close_connection(connection)
+
+
+cdef Connection* new_connection(size_t size, const Transport* transport) except NULL:
+    if thread_count == 0:
+        raise RuntimeError("the protocol threads are not running")
+    cdef Connection* connection = <Connection*>calloc(1, size)
+    if connection == NULL:
+        raise MemoryError
+    connection.transport = transport
+    return connection
+
+
+cdef uint64_t assign(Connection* connection) noexcept:
+    """Give the connection to the thread that has the fewest, and return its id."""
+    global connections_made
+    cdef size_t chosen = 0
+    for index in range(thread_count):
+        if atomic_get(&threads[index].connection_count) < atomic_get(&threads[chosen].connection_count):
+            chosen = index
+    connections_made += 1
+    cdef uint64_t id = connections_made << THREAD_BITS | chosen
+    connection.id = id
+    connection.thread = &threads[chosen]
+    connection.job.run = take_connection
+    atomic_add(&connection.thread.connection_count, 1)
+    post(&connection.thread.mailbox, &connection.job)
+    return id
+
+
+cdef void send_callback(Job* job, Worker* worker) noexcept nogil:
+    cdef ProtocolThread* thread = <ProtocolThread*>worker
+    cdef Message* message = <Message*>job
+    cdef Connection* connection = thread.connections
+    cdef Request* request
+    while connection != NULL and connection.id != message.connection_id:
+        connection = connection.next
+    # The front end hears of a closed connection anyway.
+    if connection != NULL and not connection.is_closed:
+        request = new_request(connection)
+        if request == NULL:
+            push(&thread.starved, job)
+            return
+        request.is_callback = True
+        put_raw(&request.reply, message + 1, message.length)
+        connection.callbacks_unanswered += 1
+        queue_reply(request)
+    free(message)
+
+
+cdef void begin_draining(Job* job, Worker* worker) noexcept nogil:
+    (<ProtocolThread*>worker).is_draining = True
+    free(job)
+
+
+cdef void begin_stopping(Job* job, Worker* worker) noexcept nogil:
+    cdef ProtocolThread* thread = <ProtocolThread*>worker
+    cdef Connection* connection = thread.connections
+    thread.is_stopping = True
+    while connection != NULL:
+        close_connection(connection)
+        connection = connection.next
+    free(job)
+
+
+cdef tell(size_t thread_index, JobFunction function, uint64_t connection_id=0, bytes data=b""):
+    cdef Message* message = <Message*>calloc(1, sizeof(Message) + len(data))
+    if message == NULL:
+        raise MemoryError
+    message.job.run = function
+    message.connection_id = connection_id
+    message.length = len(data)
+    memcpy(message + 1, <char*>data, len(data))
+    post(&threads[thread_index].mailbox, &message.job)
+
+
+def call_back(uint64_t connection_id, bytes call not None):
+    """Send an RPC call to the client. Its reply comes to the front end."""
+    cdef size_t thread_index = connection_id & ((1 << THREAD_BITS) - 1)
+    if len(call) > SMALL_BUFFER or thread_index >= thread_count:
+        raise ValueError("the callback is too long, or its connection unknown")
+    tell(thread_index, send_callback, connection_id, call)
+
+
+cdef start_thread(ProtocolThread* thread, uint8_t* memory, size_t pipes):
+    cdef epoll_event bell
+    thread.worker.place = PROTOCOL_THREAD
+    carve_thread_memory(thread, memory)
+    open_mailbox(&thread.mailbox)
+    thread.poller = epoll_create1(EPOLL_CLOEXEC)
+    bell.events = EPOLLIN
+    bell.data.ptr = NULL
+    if thread.poller < 0 or epoll_ctl(thread.poller, EPOLL_CTL_ADD, thread.mailbox.bell, &bell):
+        PyErr_SetFromErrno(OSError)
+    thread.free_pipes = open_pipes(pipes, MAX_IO)
+    error = pthread_create(&thread.handle, NULL, serve, thread)
+    if error:
+        raise OSError(error, os.strerror(error))
+    pthread_setname_np(thread.handle, b"protocol")
+
+
+def start(size_t count, size_t pipes_per_thread):
+    global threads, thread_count, buffer_memory, buffer_memory_size
+    cdef size_t share = (thread_memory_size() + 0xFFFF) & ~(<size_t>0xFFFF)
+    cdef void* memory = mmap(NULL, count * share, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+    if memory == MAP_FAILED:
+        PyErr_SetFromErrno(OSError)
+    buffer_memory, buffer_memory_size = <uint8_t*>memory, count * share
+    threads = <ProtocolThread*>calloc(count, sizeof(ProtocolThread))
+    if threads == NULL:
+        raise MemoryError
+    while thread_count < count:
+        start_thread(&threads[thread_count], buffer_memory + thread_count * share, pipes_per_thread)
+        thread_count += 1
+
+
+def drain():
+    """Take no more calls, and answer those already taken."""
+    for index in range(thread_count):
+        tell(index, begin_draining)
+
+
+def close_connections():
+    """Each thread ends after its last request. The front end must go on until none is left."""
+    for index in range(thread_count):
+        tell(index, begin_stopping)
+
+
+def join():
+    with nogil:
+        for index in range(thread_count):
+            pthread_join(threads[index].handle, NULL)
+
+
+def release():
+    """Call when no thread of any kind is left to use a mailbox, and no device the memory."""
+    global threads, thread_count, buffer_memory
+    for index in range(thread_count):
+        close_pipes(threads[index].free_pipes)
+        close(threads[index].poller)
+        close(threads[index].mailbox.bell)
+    free(threads)
+    if buffer_memory != NULL:
+        munmap(buffer_memory, buffer_memory_size)
+    threads, thread_count, buffer_memory = NULL, 0, NULL
+
+
+def memory_size():
+    return buffer_memory_size
+
+
+def operation_counts():
+    """For each thread, the operations that it finished, by opcode."""
+    return [threads[index].worker.operations for index in range(thread_count)]
+
+
+def counters():
+    totals = dict.fromkeys(("connections", "requests", "buffers", "waits"), 0)
+    for index in range(thread_count):
+        totals["connections"] += atomic_get(&threads[index].connection_count)
+        totals["requests"] += threads[index].requests.in_use
+        totals["waits"] += threads[index].waits
+        for pool in range(<int>BUFFER_POOLS):
+            totals["buffers"] += threads[index].buffers[pool].in_use
+    return totals

@@ -1,0 +1,19 @@
+from libc.stdint cimport uint8_t, uint64_t
+
+from fusionpy._native.transport.libverbs cimport ibv_context, ibv_device_attr, ibv_mr, ibv_pd, rdma_cm_id
+
+cdef struct Device:
+    ibv_context* context
+    ibv_device_attr limits
+    ibv_pd* domain
+    # All requests and buffers, with local access only.
+    ibv_mr* buffers
+
+# What a client's connection request said.
+cdef struct Offer:
+    rdma_cm_id* id
+    uint8_t read_depth
+    uint8_t private_data_length
+    uint8_t private_data[255]
+
+cdef uint64_t adopt(const Offer* offer, const Device* device) except 0

@@ -1,0 +1,16 @@
+from fusionpy._native.vfs.credentials cimport Credential
+from fusionpy._native.vfs.files cimport Direction, File, FileStatus
+
+# A file, its attributes as of this call, and who asks.
+cdef struct Attempt:
+    File* file
+    const FileStatus* status
+    const Credential* credential
+
+cdef int allowed_modes(const Attempt* attempt, int modes, int* allowed) noexcept nogil
+cdef int require_mode(const Attempt* attempt, int mode) noexcept nogil
+cdef int require_data_access(const Attempt* attempt, Direction direction, bint owner_overrides) noexcept nogil
+cdef int begin_io(
+    const Attempt* attempt, Direction direction, bint has_open, bint may_wait, int* descriptor
+) noexcept nogil
+cdef void end_io(File* file, Direction direction) noexcept nogil

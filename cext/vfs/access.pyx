@@ -1,0 +1,154 @@
+"""Asks the kernel what a caller may do, remembers its answers, and lends out descriptors for I/O."""
+
+from libc cimport errno
+from libc.stdint cimport int64_t, uint32_t
+from libc.string cimport memset
+from posix.fcntl cimport O_RDONLY, O_WRONLY
+from posix.unistd cimport R_OK, W_OK, X_OK
+
+cimport wire
+from fusionpy._native.support.atomics cimport atomic_add
+from fusionpy._native.support.linux cimport (
+    AT_EACCESS, AT_EMPTY_PATH, NANOSECONDS, SYS_faccessat2, monotonic_now, nanoseconds_of,
+    pthread_mutex_lock, pthread_mutex_unlock, syscall,
+)
+from fusionpy._native.vfs cimport files
+from fusionpy._native.vfs.credentials cimport act_as, act_with_privilege
+from fusionpy._native.vfs.eviction cimport make_room
+from fusionpy._native.vfs.files cimport GRANTS_PER_FILE, READING, Grant, close_counted, reopen
+from fusionpy._native.vfs.outcomes cimport last_status
+
+# A chmod sets ctime before the mode and the ACL, and may share a ctime with the change before it.
+# So answers about a file that has just changed are not kept.
+cdef int64_t SETTLING_TIME = NANOSECONDS
+# Covers what moves no ctime, such as a remount.
+cdef int64_t GRANT_LIFETIME = 30 * <int64_t>NANOSECONDS
+
+
+cdef Grant* find_grant(const Attempt* attempt) noexcept nogil:
+    """Call with the file locked. Makes an empty grant if there is none."""
+    cdef File* file = attempt.file
+    cdef int64_t ctime = nanoseconds_of(&attempt.status.stat.st_ctim)
+    cdef int64_t now = monotonic_now()
+    cdef uint32_t index
+    if file.grants_ctime != ctime or now > file.grants_expiry:
+        memset(file.grants, 0, sizeof(file.grants))
+        file.grants_ctime = ctime
+        file.grants_expiry = now + GRANT_LIFETIME
+    for index in range(GRANTS_PER_FILE):
+        if file.grants[index].fingerprint == attempt.credential.fingerprint:
+            return &file.grants[index]
+    file.next_grant = (file.next_grant + 1) % GRANTS_PER_FILE
+    file.grants[file.next_grant] = Grant(attempt.credential.fingerprint, 0, 0)
+    return &file.grants[file.next_grant]
+
+
+cdef int ask_kernel(const Attempt* attempt, int modes, int* allowed) noexcept nogil:
+    cdef int mode, bit
+    cdef int status = act_as(attempt.credential)
+    if status:
+        return status
+    for bit in range(3):
+        mode = modes & 1 << bit
+        if not mode:
+            continue
+        if syscall(SYS_faccessat2, attempt.file.path_descriptor, b"", mode, AT_EMPTY_PATH | AT_EACCESS) == 0:
+            allowed[0] |= mode
+        elif errno.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            return last_status()
+    return wire.STATUS_OK
+
+
+cdef int allowed_modes(const Attempt* attempt, int modes, int* allowed) noexcept nogil:
+    """Find which of the R_OK, W_OK and X_OK bits in `modes` the caller has."""
+    allowed[0] = 0
+    if attempt.status.taken_at - nanoseconds_of(&attempt.status.stat.st_ctim) < SETTLING_TIME:
+        return ask_kernel(attempt, modes, allowed)
+
+    pthread_mutex_lock(&attempt.file.lock)
+    cdef Grant* grant = find_grant(attempt)
+    cdef int unknown = modes & ~grant.asked
+    allowed[0] = modes & grant.allowed
+    pthread_mutex_unlock(&attempt.file.lock)
+    if not unknown:
+        return wire.STATUS_OK
+
+    cdef int status = ask_kernel(attempt, unknown, allowed)
+    if status == wire.STATUS_OK:
+        pthread_mutex_lock(&attempt.file.lock)
+        grant = find_grant(attempt)
+        grant.asked |= unknown
+        grant.allowed |= allowed[0]
+        pthread_mutex_unlock(&attempt.file.lock)
+    return status
+
+
+cdef int require_mode(const Attempt* attempt, int mode) noexcept nogil:
+    cdef int allowed
+    return allowed_modes(attempt, mode, &allowed) or (wire.STATUS_OK if allowed else wire.STATUS_ACCESS)
+
+
+cdef int require_data_access(const Attempt* attempt, Direction direction, bint owner_overrides) noexcept nogil:
+    """The kernel's answer, with NFS's two exceptions.
+
+    An owner goes on using a file that it has open, as after creating it read-only. And a client must read
+    a program in order to run it (RFC 8881 section 6.2.1.3.1).
+    """
+    if owner_overrides and attempt.status.stat.st_uid == attempt.credential.uid:
+        return wire.STATUS_OK
+    cdef int status = require_mode(attempt, R_OK if direction == READING else W_OK)
+    if status == wire.STATUS_ACCESS and direction == READING:
+        return require_mode(attempt, X_OK)
+    return status
+
+
+cdef int open_descriptor(const Attempt* attempt, Direction direction, bint may_wait, int* shared) noexcept nogil:
+    cdef File* file = attempt.file
+    cdef int flags = O_RDONLY if direction == READING else O_WRONLY
+    cdef int status = make_room(may_wait) or act_as(attempt.credential)
+    if status:
+        return status
+    cdef int descriptor = reopen(file, flags)
+    # Access was checked, so a refusal here is one of the two exceptions.
+    if descriptor < 0 and errno.errno == errno.EACCES and act_with_privilege() == wire.STATUS_OK:
+        descriptor = reopen(file, flags)
+    if descriptor < 0:
+        return last_status()
+    atomic_add(&files.descriptors_open, 1)
+    pthread_mutex_lock(&file.lock)
+    if file.descriptors[<int>direction] < 0:
+        file.descriptors[<int>direction] = descriptor
+    shared[0] = file.descriptors[<int>direction]
+    pthread_mutex_unlock(&file.lock)
+    if shared[0] != descriptor:
+        close_counted(descriptor)
+    return wire.STATUS_OK
+
+
+cdef int begin_io(
+    const Attempt* attempt, Direction direction, bint has_open, bint may_wait, int* descriptor
+) noexcept nogil:
+    """Check the caller and count the I/O as in flight. On success `descriptor` is good until `end_io`."""
+    cdef File* file = attempt.file
+    cdef uint32_t share = wire.SHARE_READ if direction == READING else wire.SHARE_WRITE
+    cdef int status = require_data_access(attempt, direction, has_open)
+    if status:
+        return status
+    pthread_mutex_lock(&file.lock)
+    if not has_open and file.denied_share & share:
+        status = wire.STATUS_LOCKED
+    else:
+        file.in_flight[<int>direction] += 1
+    descriptor[0] = file.descriptors[<int>direction]
+    pthread_mutex_unlock(&file.lock)
+    if status == wire.STATUS_OK and descriptor[0] < 0:
+        status = open_descriptor(attempt, direction, may_wait, descriptor)
+        if status:
+            end_io(file, direction)
+    return status
+
+
+cdef void end_io(File* file, Direction direction) noexcept nogil:
+    pthread_mutex_lock(&file.lock)
+    file.in_flight[<int>direction] -= 1
+    pthread_mutex_unlock(&file.lock)

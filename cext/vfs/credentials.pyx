@@ -1,0 +1,200 @@
+"""Gives one thread a caller's identity, so that the kernel checks permissions.
+
+These are raw system calls: the libc wrappers change every thread.
+"""
+
+import os
+
+from libc.stdint cimport uint8_t
+from libc.string cimport memcmp, memcpy
+
+from fusionpy._native.support.hashing cimport SIPHASH_KEY_BYTES, siphash64
+from fusionpy._native.support.linux cimport (
+    SYS_capget, SYS_capset, SYS_setfsgid, SYS_setfsuid, SYS_setgroups, syscall,
+)
+from fusionpy._native.vfs.outcomes cimport MOVE_TO_SWITCH_USER
+
+
+cdef extern from "<linux/capability.h>" nogil:
+    enum:
+        _LINUX_CAPABILITY_VERSION_3
+        CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER, CAP_FSETID, CAP_MKNOD, CAP_LEASE
+        CAP_SETGID, CAP_SETUID, CAP_IPC_LOCK
+    struct CapabilityHeader "__user_cap_header_struct":
+        uint32_t version
+        int pid
+    struct CapabilitySets "__user_cap_data_struct":
+        uint32_t effective, permitted, inheritable
+
+cdef extern from "<sched.h>" nogil:
+    enum:
+        CLONE_FS
+    int unshare(int)
+
+cdef extern from * nogil:
+    """
+    static __thread unsigned long long thread_storage[16];
+    """
+    unsigned long long thread_storage[16]
+
+cdef struct Identity:
+    bint is_pinned
+    bint known
+    bint privileged
+    Credential credential
+
+assert sizeof(Identity) <= sizeof(thread_storage)
+
+# To the kernel this id means "leave unchanged", which would leave the thread as root.
+cdef uint32_t NO_ID = 0xFFFFFFFFU
+# Never CAP_SYS_RESOURCE or CAP_SYS_ADMIN, which would override quotas and reach trusted attributes.
+cdef uint32_t ALWAYS_HELD = 1 << CAP_SETGID | 1 << CAP_SETUID | 1 << CAP_IPC_LOCK
+cdef uint32_t FILE_PRIVILEGES = (
+    1 << CAP_CHOWN | 1 << CAP_DAC_OVERRIDE | 1 << CAP_DAC_READ_SEARCH | 1 << CAP_FOWNER | 1 << CAP_FSETID
+    | 1 << CAP_MKNOD | 1 << CAP_LEASE
+)
+
+cdef uint8_t fingerprint_key[SIPHASH_KEY_BYTES]
+cdef Credential server_credential
+cdef CapabilitySets process_capabilities[2]
+
+
+cdef void seal(Credential* credential) noexcept nogil:
+    cdef uint8_t* start = <uint8_t*>&credential.privileged
+    cdef uint8_t* end = <uint8_t*>&credential.groups[credential.group_count]
+    siphash64(<uint8_t*>&credential.fingerprint, start, end - start, fingerprint_key)
+
+
+cdef inline uint32_t map_id(uint32_t claimed, bint squash_root) noexcept nogil:
+    return <uint32_t>ANONYMOUS if claimed == NO_ID or (squash_root and claimed == 0) else claimed
+
+
+cdef void map_credential(const Credential* claimed, bint squash_root, Credential* mapped) noexcept nogil:
+    cdef uint32_t index
+    cdef bint is_squashed_root = squash_root and claimed.uid == 0
+    mapped.uid = map_id(claimed.uid, squash_root)
+    mapped.gid = map_id(claimed.gid, squash_root)
+    mapped.privileged = mapped.uid == 0
+    mapped.group_count = 0 if is_squashed_root else claimed.group_count
+    for index in range(mapped.group_count):
+        mapped.groups[index] = map_id(claimed.groups[index], squash_root)
+    seal(mapped)
+
+
+cdef bint set_privilege(Identity* identity, bint privileged) noexcept nogil:
+    cdef CapabilityHeader header = CapabilityHeader(_LINUX_CAPABILITY_VERSION_3, 0)
+    cdef CapabilitySets sets[2]
+    memcpy(sets, process_capabilities, sizeof(sets))
+    sets[0].effective = sets[0].permitted & (ALWAYS_HELD | (FILE_PRIVILEGES if privileged else 0))
+    sets[1].effective = 0
+    identity.privileged = privileged
+    return syscall(SYS_capset, &header, sets) == 0
+
+
+cdef inline bint set_id(long call, uint32_t wanted) noexcept nogil:
+    # setfsuid and setfsgid report no errors, so read the id back.
+    syscall(call, wanted)
+    return <uint32_t>syscall(call, NO_ID) == wanted
+
+
+cdef bint switch_to(Identity* identity, const Credential* new) noexcept nogil:
+    """Make only the calls that change something: each costs about as much as a cached read."""
+    cdef const Credential* old = &identity.credential
+    cdef bint unknown = not identity.known
+    if (
+        unknown
+        or old.group_count != new.group_count
+        or memcmp(old.groups, new.groups, new.group_count * sizeof(uint32_t))
+    ) and syscall(SYS_setgroups, new.group_count, new.groups):
+        return False
+    if (unknown or old.gid != new.gid) and not set_id(SYS_setfsgid, new.gid):
+        return False
+    if (unknown or old.uid != new.uid) and not set_id(SYS_setfsuid, new.uid):
+        return False
+    # The kernel moves capabilities by itself when the id changes to or from 0, and only then.
+    if unknown or (old.uid == 0) != (new.uid == 0) or identity.privileged != new.privileged:
+        return set_privilege(identity, new.privileged)
+    return True
+
+
+cdef bint is_acting_as(const Credential* credential) noexcept nogil:
+    cdef Identity* identity = <Identity*>thread_storage
+    return (
+        identity.known
+        and identity.credential.fingerprint == credential.fingerprint
+        and identity.privileged == credential.privileged
+    )
+
+
+cdef void pin_identity() noexcept nogil:
+    """Keep this thread as the server for good.
+
+    The kernel refuses RDMA commands from a thread whose credentials have changed since the device was
+    opened, even if they have changed back.
+    """
+    (<Identity*>thread_storage).is_pinned = True
+
+
+cdef int act_as(const Credential* credential) noexcept nogil:
+    cdef Identity* identity = <Identity*>thread_storage
+    if identity.is_pinned:
+        return MOVE_TO_SWITCH_USER
+    if is_acting_as(credential):
+        return wire.STATUS_OK
+    identity.known = switch_to(identity, credential)
+    identity.credential = credential[0]
+    return wire.STATUS_OK if identity.known else wire.STATUS_SERVERFAULT
+
+
+cdef int act_as_server() noexcept nogil:
+    return act_as(&server_credential)
+
+
+cdef int act_with_privilege() noexcept nogil:
+    """Pass every permission check, under whatever ids the thread has. Not for creating files."""
+    cdef Identity* identity = <Identity*>thread_storage
+    if identity.is_pinned:
+        return wire.STATUS_OK
+    if not identity.known:
+        return act_as_server()
+    if not identity.privileged:
+        identity.known = set_privilege(identity, True)
+    return wire.STATUS_OK if identity.known else wire.STATUS_SERVERFAULT
+
+
+cdef class Caller:
+    """Inside `with caller:` this thread acts as the caller."""
+
+    @property
+    def uid(self):
+        return self.credential.uid
+
+    def __enter__(self):
+        if act_as(&self.credential):
+            raise PermissionError("cannot take on the caller's identity")
+
+    def __exit__(self, *exception):
+        if act_as_server():
+            raise PermissionError("cannot return to the server's identity")
+
+
+def isolate_umask():
+    """Give this thread a umask of its own, set to 0."""
+    if unshare(CLONE_FS):
+        raise OSError("cannot give a thread its own umask")
+    os.umask(0)
+
+
+cdef record_process_identity():
+    cdef CapabilityHeader header = CapabilityHeader(_LINUX_CAPABILITY_VERSION_3, 0)
+    if syscall(SYS_capget, &header, process_capabilities):
+        raise OSError("cannot read the process's capabilities")
+    cdef bytes key = os.urandom(SIPHASH_KEY_BYTES)
+    memcpy(fingerprint_key, <char*>key, SIPHASH_KEY_BYTES)
+    server_credential.uid = os.geteuid()
+    server_credential.gid = os.getegid()
+    server_credential.privileged = True
+    seal(&server_credential)
+
+
+record_process_identity()

@@ -1,0 +1,80 @@
+"""Makes files stable, and tells clients through the write verifier when that failed."""
+
+import secrets
+
+from posix.fcntl cimport O_RDONLY
+from posix.unistd cimport close, fsync
+
+cimport wire
+from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
+from fusionpy._native.support.linux cimport pthread_mutex_lock, pthread_mutex_unlock
+from fusionpy._native.vfs.credentials cimport act_with_privilege
+from fusionpy._native.vfs.files cimport WRITING, close_counted, reopen
+from fusionpy._native.vfs.outcomes cimport last_status
+
+cdef int64_t failed_syncs = 0
+
+
+cdef int flush(File* file) noexcept nogil:
+    """Return only a failure to begin. A failure of the sync itself is recorded in the file."""
+    pthread_mutex_lock(&file.lock)
+    cdef int descriptor = file.descriptors[<int>WRITING]
+    pthread_mutex_unlock(&file.lock)
+    cdef bint is_temporary = descriptor < 0
+    if is_temporary:
+        if act_with_privilege():
+            return wire.STATUS_SERVERFAULT
+        descriptor = reopen(file, O_RDONLY)
+        if descriptor < 0:
+            return last_status()
+    atomic_add(&file.syncs_begun, 1)
+    atomic_set(&file.is_dirty, False)
+    if fsync(descriptor):
+        file.sync_failure = last_status()
+        atomic_add(&write_verifier, 1)
+        atomic_add(&file.syncs_failed, 1)
+        atomic_add(&failed_syncs, 1)
+    if is_temporary:
+        close(descriptor)
+    return wire.STATUS_OK
+
+
+cdef int sync_file(File* file, int64_t failures_before) noexcept nogil:
+    """Make stable all that was done to a regular file or folder before this call.
+
+    The kernel reports a lost write once, to whoever syncs first. So syncs of a file take turns, and the
+    caller passes `syncs_failed` as it was before its own change.
+    """
+    cdef int status = wire.STATUS_OK
+    cdef int64_t begun_before = atomic_get(&file.syncs_begun)
+    pthread_mutex_lock(&file.sync_lock)
+    # A sync that began after the caller's change, and has ended, covers it.
+    if atomic_get(&file.syncs_begun) == begun_before:
+        status = flush(file)
+    if atomic_get(&file.syncs_failed) != failures_before:
+        status = file.sync_failure
+    pthread_mutex_unlock(&file.sync_lock)
+    return status
+
+
+cdef bint close_clean_writer(File* file) noexcept nogil:
+    """While it is open, nobody on the server can run the file. Return whether it is now closed."""
+    cdef int descriptor = -1
+    pthread_mutex_lock(&file.sync_lock)
+    pthread_mutex_lock(&file.lock)
+    cdef bint is_idle = file.in_flight[<int>WRITING] == 0 and not atomic_get(&file.is_dirty)
+    if is_idle:
+        descriptor = file.descriptors[<int>WRITING]
+        file.descriptors[<int>WRITING] = -1
+    pthread_mutex_unlock(&file.lock)
+    pthread_mutex_unlock(&file.sync_lock)
+    close_counted(descriptor)
+    return is_idle
+
+
+def renew_write_verifier():
+    atomic_set(&write_verifier, secrets.randbits(62))
+
+
+def counters():
+    return {"failed_syncs": atomic_get(&failed_syncs)}

@@ -1,0 +1,57 @@
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from fusionpy._native.vfs.files cimport File, hold_file, release_file
+
+cdef struct Export:
+    uint32_t id
+    bint read_only
+    bint squash_root
+    # Names the mount for open_by_handle_at, which refuses an O_PATH descriptor.
+    int mount_descriptor
+    File* root
+    Node* node
+
+# A folder of the pseudo file system that leads to the exports.
+cdef struct Node:
+    uint64_t id
+    char* name
+    Node* parent
+    Export* export
+
+# What a file handle stands for: a file of an export, or else a pseudo folder, or else nothing.
+cdef struct Target:
+    Export* export
+    File* file
+    Node* node
+
+cdef struct Namespace:
+    # The root comes first.
+    Node* nodes
+    size_t node_count
+    int64_t published_at
+    uint32_t lease_seconds
+
+cdef Namespace served
+
+cdef Export* find_export(uint32_t id) noexcept nogil
+cdef Node* find_node(uint64_t id) noexcept nogil
+
+
+cdef inline Target target_of_node(Node* node) noexcept nogil:
+    if node.export == NULL:
+        return Target(NULL, NULL, node)
+    return Target(node.export, hold_file(node.export.root), NULL)
+
+
+cdef inline Target copy_target(const Target* target) noexcept nogil:
+    hold_file(<File*>target.file)
+    return target[0]
+
+
+cdef inline void replace_target(Target* place, Target owned) noexcept nogil:
+    release_file(place.file)
+    place[0] = owned
+
+
+cdef inline bint is_set(const Target* target) noexcept nogil:
+    return target.file != NULL or target.node != NULL

@@ -1,0 +1,9 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+from fusionpy._native.support.cursor cimport Bytes, Cursor
+from fusionpy._native.vfs.exports cimport Target
+from fusionpy._native.vfs.files cimport FileKey
+
+cdef void put_file_handle(Cursor* out, uint32_t export_id, const FileKey* key) noexcept nogil
+cdef void put_node_handle(Cursor* out, uint64_t node_id) noexcept nogil
+cdef int resolve_handle(Bytes handle, bint may_wait, Target* target) noexcept nogil

@@ -1,0 +1,107 @@
+"""File handles, format 1: version, export id, the kernel's handle type and bytes, and a SipHash of those.
+
+open_by_handle_at reaches the whole file system, so the MAC is what keeps a client inside its export.
+A pseudo folder has export id 0, type 0 and its own id as the bytes.
+"""
+
+from libc cimport errno
+from libc.stdint cimport uint8_t
+from libc.string cimport memcpy
+from posix.fcntl cimport O_CLOEXEC
+
+cimport wire
+from fusionpy._native.support.cursor cimport (
+    cursor_over, get32, get64, put32, put64, put_opaque, put_raw, remaining, take,
+)
+from fusionpy._native.support.hashing cimport SIPHASH_KEY_BYTES, compare_in_constant_time, siphash128
+from fusionpy._native.support.linux cimport O_PATH, file_handle, open_by_handle_at
+from fusionpy._native.vfs.credentials cimport act_with_privilege
+from fusionpy._native.vfs.eviction cimport make_room
+from fusionpy._native.vfs.exports cimport Export, Node, find_export, find_node, target_of_node
+from fusionpy._native.vfs.files cimport MAX_KERNEL_HANDLE, File, adopt_file, find_file
+from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL, last_status
+
+cdef enum:
+    FORMAT = 1
+    PSEUDO_EXPORT = 0
+    MAC_BYTES = 16
+
+cdef uint8_t mac_key[SIPHASH_KEY_BYTES]
+
+
+cdef void put_handle(
+    Cursor* out, uint32_t export_id, uint32_t type, const uint8_t* body, size_t length
+) noexcept nogil:
+    cdef uint8_t storage[wire.NFS_MAX_HANDLE]
+    cdef Cursor handle = cursor_over(storage, sizeof(storage))
+    put32(&handle, FORMAT)
+    put32(&handle, export_id)
+    put32(&handle, type)
+    put_raw(&handle, body, length)
+    cdef size_t signed_length = handle.at
+    siphash128(take(&handle, MAC_BYTES), storage, signed_length, mac_key)
+    put_opaque(out, storage, handle.at)
+
+
+cdef void put_file_handle(Cursor* out, uint32_t export_id, const FileKey* key) noexcept nogil:
+    put_handle(out, export_id, key.type, key.bytes, key.length)
+
+
+cdef void put_node_handle(Cursor* out, uint64_t node_id) noexcept nogil:
+    cdef uint8_t storage[8]
+    cdef Cursor body = cursor_over(storage, sizeof(storage))
+    put64(&body, node_id)
+    put_handle(out, PSEUDO_EXPORT, 0, storage, sizeof(storage))
+
+
+cdef int open_file(Export* export, FileKey* key, File** file) noexcept nogil:
+    cdef int status = make_room(True) or act_with_privilege()
+    if status:
+        return status
+    cdef int descriptor = open_by_handle_at(
+        export.mount_descriptor, <file_handle*>&key.length, O_PATH | O_CLOEXEC
+    )
+    if descriptor < 0:
+        return wire.STATUS_STALE if errno.errno in (errno.ENOENT, errno.EINVAL) else last_status()
+    return adopt_file(descriptor, key, file)
+
+
+cdef int resolve_handle(Bytes handle, bint may_wait, Target* target) noexcept nogil:
+    cdef uint8_t mac[MAC_BYTES]
+    cdef FileKey key
+    cdef Node* node
+    cdef Cursor fields = cursor_over(handle.data, handle.length)
+    cdef uint32_t format = get32(&fields)
+    cdef uint32_t export_id = get32(&fields)
+    key.type = get32(&fields)
+    if fields.failed or format != FORMAT or not 0 < <ssize_t>remaining(&fields) - MAC_BYTES <= MAX_KERNEL_HANDLE:
+        return wire.STATUS_BADHANDLE
+    key.length = remaining(&fields) - MAC_BYTES
+    cdef Cursor body = cursor_over(take(&fields, key.length), key.length)
+    siphash128(mac, handle.data, fields.at, mac_key)
+    if compare_in_constant_time(mac, take(&fields, MAC_BYTES)):
+        # Honest clients hold such handles after the state directory is replaced, and recover from STALE.
+        return wire.STATUS_STALE
+
+    if export_id == PSEUDO_EXPORT:
+        node = find_node(get64(&body))
+        if node == NULL or node.export != NULL:
+            return wire.STATUS_STALE
+        target[0] = target_of_node(node)
+        return wire.STATUS_OK
+
+    cdef Export* export = find_export(export_id)
+    if export == NULL:
+        return wire.STATUS_STALE
+    key.device = export.root.key.device
+    memcpy(key.bytes, body.data, key.length)
+    target[0] = Target(export, find_file(&key), NULL)
+    if target.file != NULL:
+        return wire.STATUS_OK
+    return open_file(export, &key, &target.file) if may_wait else MOVE_TO_METADATA_POOL
+
+
+def set_key(bytes key):
+    if len(key) != SIPHASH_KEY_BYTES:
+        raise ValueError(f"the handle key must be {SIPHASH_KEY_BYTES} bytes")
+    memcpy(mac_key, <char*>key, SIPHASH_KEY_BYTES)

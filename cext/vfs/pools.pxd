@@ -1,0 +1,3 @@
+from fusionpy._native.support.jobs cimport Worker
+
+cdef void hand_over(Worker* worker) noexcept nogil

@@ -1,0 +1,136 @@
+"""The data and metadata pools: native threads for whatever may wait for the disk.
+
+Their queues hold only requests, so the protocol threads' request pools bound them.
+"""
+
+import os
+
+from libc.stdlib cimport calloc, free
+
+from fusionpy._native.support cimport mailbox
+from fusionpy._native.support.jobs cimport (
+    DATA_POOL, FRONT_END, METADATA_POOL, PROTOCOL_THREAD, Place, Queue, move_all, pop, push,
+    run_all,
+)
+from fusionpy._native.support.linux cimport (
+    pthread_cond_broadcast, pthread_cond_init, pthread_cond_signal, pthread_cond_t, pthread_cond_wait,
+    pthread_create, pthread_join, pthread_mutex_init, pthread_mutex_lock, pthread_mutex_t,
+    pthread_mutex_unlock, pthread_setname_np, pthread_t,
+)
+
+cdef enum:
+    LARGEST_BATCH = 32
+
+cdef struct PoolThread:
+    Worker worker
+    Pool* pool
+    pthread_t handle
+
+cdef struct Pool:
+    pthread_mutex_t lock
+    pthread_cond_t has_work
+    Queue jobs
+    bint stopping
+    PoolThread* threads
+    size_t thread_count
+
+cdef Pool data_pool, metadata_pool
+
+
+cdef void submit(Pool* pool, Queue* jobs) noexcept nogil:
+    if jobs.first == NULL:
+        return
+    pthread_mutex_lock(&pool.lock)
+    move_all(&pool.jobs, jobs)
+    pthread_mutex_unlock(&pool.lock)
+    pthread_cond_signal(&pool.has_work)
+
+
+cdef void hand_over(Worker* worker) noexcept nogil:
+    """Pass on what the worker's last batch left for other threads."""
+    submit(&data_pool, &worker.outbound[<int>DATA_POOL])
+    submit(&metadata_pool, &worker.outbound[<int>METADATA_POOL])
+    mailbox.post_all(mailbox.front_end_mailbox, &worker.outbound[<int>FRONT_END])
+    mailbox.post_home(&worker.outbound[<int>PROTOCOL_THREAD])
+
+
+cdef Queue take_batch(Pool* pool) noexcept nogil:
+    """Wait for work. The batch is empty once the pool has stopped."""
+    cdef Queue batch = Queue(NULL, NULL, 0)
+    pthread_mutex_lock(&pool.lock)
+    while pool.jobs.first == NULL and not pool.stopping:
+        pthread_cond_wait(&pool.has_work, &pool.lock)
+    while pool.jobs.first != NULL and batch.length < LARGEST_BATCH:
+        if batch.length and (batch.first.group == NULL or pool.jobs.first.group != batch.first.group):
+            break
+        push(&batch, pop(&pool.jobs))
+    cdef bint has_more = pool.jobs.first != NULL
+    pthread_mutex_unlock(&pool.lock)
+    if has_more:
+        pthread_cond_signal(&pool.has_work)
+    return batch
+
+
+cdef void* work(void* argument) noexcept nogil:
+    cdef PoolThread* thread = <PoolThread*>argument
+    cdef Queue batch = take_batch(thread.pool)
+    while batch.length:
+        run_all(batch, &thread.worker)
+        hand_over(&thread.worker)
+        batch = take_batch(thread.pool)
+    return NULL
+
+
+cdef start_pool(Pool* pool, Place place, size_t size, bytes name):
+    pthread_mutex_init(&pool.lock, NULL)
+    pthread_cond_init(&pool.has_work, NULL)
+    pool.stopping = False
+    pool.threads = <PoolThread*>calloc(size, sizeof(PoolThread))
+    if pool.threads == NULL:
+        raise MemoryError
+    cdef PoolThread* thread
+    while pool.thread_count < size:
+        thread = &pool.threads[pool.thread_count]
+        thread.pool = pool
+        thread.worker.place = place
+        error = pthread_create(&thread.handle, NULL, work, thread)
+        if error:
+            raise OSError(error, os.strerror(error))
+        pthread_setname_np(thread.handle, name)
+        pool.thread_count += 1
+
+
+cdef void stop_pool(Pool* pool) noexcept nogil:
+    pthread_mutex_lock(&pool.lock)
+    pool.stopping = True
+    pthread_mutex_unlock(&pool.lock)
+    pthread_cond_broadcast(&pool.has_work)
+    for index in range(pool.thread_count):
+        pthread_join(pool.threads[index].handle, NULL)
+    pool.thread_count = 0
+    free(pool.threads)
+    pool.threads = NULL
+
+
+def start(size_t data_threads, size_t metadata_threads):
+    start_pool(&data_pool, DATA_POOL, data_threads, b"vfs-data")
+    start_pool(&metadata_pool, METADATA_POOL, metadata_threads, b"vfs-metadata")
+
+
+def stop():
+    with nogil:
+        stop_pool(&data_pool)
+        stop_pool(&metadata_pool)
+
+
+cdef list counts_in(Pool* pool):
+    return [pool.threads[index].worker.operations for index in range(pool.thread_count)]
+
+
+def operation_counts():
+    """For each thread, the operations that it finished, by opcode."""
+    return counts_in(&data_pool) + counts_in(&metadata_pool)
+
+
+def counters():
+    return {"data_queue": data_pool.jobs.length, "metadata_queue": metadata_pool.jobs.length}

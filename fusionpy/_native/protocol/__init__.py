@@ -1,0 +1,1 @@
+"""RPC, sessions, COMPOUND and the native operations."""

@@ -1,0 +1,3 @@
+from fusionpy._native.protocol.context import NativeStep
+
+READDIR: NativeStep

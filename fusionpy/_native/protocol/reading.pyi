@@ -1,0 +1,4 @@
+from fusionpy._native.protocol.context import NativeStep
+
+READ: NativeStep
+READLINK: NativeStep

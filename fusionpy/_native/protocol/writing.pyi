@@ -1,0 +1,4 @@
+from fusionpy._native.protocol.context import NativeStep
+
+COMMIT: NativeStep
+WRITE: NativeStep

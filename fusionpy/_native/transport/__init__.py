@@ -1,0 +1,1 @@
+"""The protocol threads, TCP and RPC-over-RDMA."""

@@ -1,0 +1,1 @@
+"""Files, handles, permissions and the thread pools."""

@@ -1,0 +1,118 @@
+"""Which attributes the server has, how new values are read, and SETATTR, VERIFY and NVERIFY."""
+
+from collections.abc import Collection
+
+from fusionpy._native.protocol import attributes as native
+from fusionpy._native.protocol.calls import Call
+from fusionpy.nfs.service import Service
+from fusionpy.vfs.attributes import SERVER_TIME, NewAttributes, Time, set_attributes
+from fusionpy.xdr import codec
+from fusionpy.xdr import files as wire
+from fusionpy.xdr.common import Attributes, bitmap_of, bits_of
+from fusionpy.xdr.constants import Attribute, Status
+from fusionpy.xdr.status import NfsError
+
+SUPPORTED = frozenset(Attribute) - {Attribute.ACL}
+WRITE_ONLY = frozenset({Attribute.TIME_ACCESS_SET, Attribute.TIME_MODIFY_SET})
+# Not the times, which hold an exclusive create's verifier until the client sets them.
+AT_EXCLUSIVE_CREATE = frozenset({Attribute.SIZE, Attribute.MODE, Attribute.OWNER, Attribute.OWNER_GROUP})
+SETTABLE = AT_EXCLUSIVE_CREATE | WRITE_ONLY
+
+_LARGEST_SIZE = 2**63 - 1
+# The next number means "unchanged" to chown.
+_LARGEST_ID = 2**32 - 2
+
+
+def publish_support(minor_versions: Collection[int]) -> None:
+    for version in minor_versions:
+        native.define_support(version, SUPPORTED, AT_EXCLUSIVE_CREATE, WRITE_ONLY)
+
+
+def read_new_attributes(attributes: Attributes, settable: Collection[int] = SETTABLE) -> NewAttributes:
+    bits = _supported_bits(attributes)
+    if not all(bit in settable for bit in bits):
+        raise NfsError(Status.INVAL)
+    new, data, offset = NewAttributes(), attributes.values, 0
+    for bit in bits:
+        match bit:
+            case Attribute.SIZE:
+                new.size, offset = _read_size(data, offset)
+            case Attribute.MODE:
+                new.mode, offset = _read_mode(data, offset)
+            case Attribute.OWNER:
+                new.uid, offset = _read_id(data, offset)
+            case Attribute.OWNER_GROUP:
+                new.gid, offset = _read_id(data, offset)
+            case Attribute.TIME_ACCESS_SET:
+                new.accessed, offset = _read_time(data, offset)
+            case Attribute.TIME_MODIFY_SET:
+                new.modified, offset = _read_time(data, offset)
+    if offset != len(data):
+        raise NfsError(Status.BADXDR)
+    return new
+
+
+def _supported_bits(attributes: Attributes) -> list[int]:
+    bits = bits_of(attributes.mask)
+    if not SUPPORTED.issuperset(bits):
+        raise NfsError(Status.ATTRNOTSUPP)
+    return bits
+
+
+def _read_size(data: bytes, offset: int) -> tuple[int, int]:
+    value, offset = codec.decode(wire.SizeValue, data, offset)
+    if value.size > _LARGEST_SIZE:
+        raise NfsError(Status.FBIG)
+    return value.size, offset
+
+
+def _read_mode(data: bytes, offset: int) -> tuple[int, int]:
+    value, offset = codec.decode(wire.ModeValue, data, offset)
+    if value.mode & ~0o7777:
+        raise NfsError(Status.INVAL)
+    return value.mode, offset
+
+
+def _read_id(data: bytes, offset: int) -> tuple[int, int]:
+    """Under AUTH_SYS owners are decimal numbers (RFC 8881 section 5.9)."""
+    value, offset = codec.decode(wire.OwnerValue, data, offset)
+    if not value.name:
+        raise NfsError(Status.INVAL)
+    if len(value.name) > 10 or not value.name.isdigit() or int(value.name) > _LARGEST_ID:
+        raise NfsError(Status.BADOWNER)
+    return int(value.name), offset
+
+
+def _read_time(data: bytes, offset: int) -> tuple[Time, int]:
+    value, offset = codec.decode(wire.TimeValue, data, offset)
+    if value.time is None:
+        return SERVER_TIME, offset
+    if value.time.nanoseconds >= 10**9:
+        raise NfsError(Status.INVAL)
+    return (value.time.seconds, value.time.nanoseconds), offset
+
+
+async def setattr_(service: Service, call: Call, arguments: wire.SetAttributes) -> wire.SetAttributesResult:
+    new, file = read_new_attributes(arguments.attributes), call.current
+    # The stateid matters only to a change of size (RFC 8881 section 18.30.3).
+    has_open = new.size is not None and call.check_io_stateid(arguments.stateid, file, True)
+    await service.workers.run(set_attributes, file, new, call.caller, has_open)
+    return wire.SetAttributesResult(bitmap_of(bits_of(arguments.attributes.mask)))
+
+
+async def verify(service: Service, call: Call, arguments: Attributes) -> None:
+    if not await _matches(service, call, arguments):
+        raise NfsError(Status.NOT_SAME)
+
+
+async def nverify(service: Service, call: Call, arguments: Attributes) -> None:
+    if await _matches(service, call, arguments):
+        raise NfsError(Status.SAME)
+
+
+async def _matches(service: Service, call: Call, expected: Attributes) -> bool:
+    bits = _supported_bits(expected)
+    if Attribute.RDATTR_ERROR in bits or not WRITE_ONLY.isdisjoint(bits):
+        raise NfsError(Status.INVAL)
+    actual, _ = codec.decode(Attributes, await service.workers.run(call.encode_attributes, bits))
+    return actual.values == expected.values

@@ -1,0 +1,113 @@
+"""CREATE, LINK, REMOVE, RENAME and SECINFO."""
+
+import os
+import stat
+
+from fusionpy._native.protocol.calls import Call, check_folder
+from fusionpy._native.vfs.names import status_of_name
+from fusionpy._native.vfs.objects import Object
+from fusionpy.nfs.attributes import read_new_attributes
+from fusionpy.nfs.service import Service
+from fusionpy.vfs import namespace
+from fusionpy.vfs.namespace import Kind, Name
+from fusionpy.xdr import files as wire
+from fusionpy.xdr.common import ChangeInfo, bitmap_of, bits_of
+from fusionpy.xdr.constants import Flavor, SecinfoStyle, Status
+from fusionpy.xdr.status import NfsError
+
+_FLAVORS = wire.SecinfoResult([Flavor.SYS])
+# Linux keeps 12 and 20 bits.
+_MAJORS, _MINORS = 1 << 12, 1 << 20
+
+
+def checked_name(folder: Object, text: bytes) -> Name:
+    check_folder(folder)
+    if status := status_of_name(text):
+        raise NfsError(status)
+    return Name(folder, text)
+
+
+def change_since(folder: Object, before: int) -> ChangeInfo:
+    """Never atomic: other clients and the server's own programs may change the folder at any time."""
+    return ChangeInfo(False, before, folder.change())
+
+
+async def create(service: Service, call: Call, arguments: wire.Create) -> wire.CreateResult:
+    kind = _kind_of(arguments.kind)
+    name = checked_name(call.current, arguments.name)
+    attributes = read_new_attributes(arguments.attributes)
+    if attributes.size is not None:
+        raise NfsError(Status.INVAL)
+    before = name.folder.change()
+    call.set_current(await service.workers.run(namespace.create, name, kind, attributes, call.caller))
+    return wire.CreateResult(change_since(name.folder, before), bitmap_of(bits_of(arguments.attributes.mask)))
+
+
+def _kind_of(new: wire.NewObject) -> Kind:
+    match new:
+        case wire.NewDirectory():
+            return Kind(stat.S_IFDIR)
+        case wire.NewFifo():
+            return Kind(stat.S_IFIFO)
+        case wire.NewSocket():
+            return Kind(stat.S_IFSOCK)
+        case wire.NewSymlink(text):
+            if not text or b"\0" in text:
+                raise NfsError(Status.INVAL)
+            return Kind(stat.S_IFLNK, link_text=text)
+        case wire.NewBlockDevice(major, minor) | wire.NewCharacterDevice(major, minor):
+            if major >= _MAJORS or minor >= _MINORS:
+                raise NfsError(Status.INVAL)
+            is_block = isinstance(new, wire.NewBlockDevice)
+            return Kind(stat.S_IFBLK if is_block else stat.S_IFCHR, os.makedev(major, minor))
+    raise NfsError(Status.BADTYPE)
+
+
+async def link(service: Service, call: Call, arguments: wire.Name) -> ChangeInfo:
+    file = call.saved
+    if file.format == stat.S_IFDIR:
+        raise NfsError(Status.ISDIR)
+    name = checked_name(call.current, arguments.name)
+    _require_one_export(file, name.folder)
+    before = name.folder.change()
+    await service.workers.run(namespace.link, file, name, call.caller)
+    return change_since(name.folder, before)
+
+
+async def remove(service: Service, call: Call, arguments: wire.Name) -> ChangeInfo:
+    name = checked_name(call.current, arguments.name)
+    before = name.folder.change()
+    await service.workers.run(namespace.remove, name, call.take_found(), call.caller)
+    return change_since(name.folder, before)
+
+
+async def rename(service: Service, call: Call, arguments: wire.Rename) -> wire.RenameResult:
+    old, new = checked_name(call.saved, arguments.old_name), checked_name(call.current, arguments.new_name)
+    _require_one_export(old.folder, new.folder)
+    old_before, new_before = old.folder.change(), new.folder.change()
+    await service.workers.run(namespace.rename, old, new, call.caller)
+    return wire.RenameResult(change_since(old.folder, old_before), change_since(new.folder, new_before))
+
+
+def _require_one_export(one: Object, other: Object) -> None:
+    """Even on one volume: the exports' policies may differ."""
+    if one.export_id != other.export_id:
+        raise NfsError(Status.XDEV)
+
+
+async def secinfo(service: Service, call: Call, arguments: wire.Name) -> wire.SecinfoResult:
+    call.take_found()
+    # Both operations use up the current file handle (RFC 8881 section 2.6.3.1.1.8).
+    call.set_current(None)
+    return _FLAVORS
+
+
+async def secinfo_no_name(service: Service, call: Call, arguments: wire.SecinfoNoName) -> wire.SecinfoResult:
+    if arguments.style not in tuple(SecinfoStyle):
+        raise NfsError(Status.INVAL)
+    if arguments.style == SecinfoStyle.PARENT:
+        check_folder(call.current)
+        if call.current.is_top:
+            raise NfsError(Status.NOENT)
+    call.set_current(None)
+    return _FLAVORS

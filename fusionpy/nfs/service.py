@@ -1,0 +1,38 @@
+"""What the front end's operations work with."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from fusionpy._native.protocol.calls import Call
+from fusionpy.state.clients import Client, ClientTable
+from fusionpy.state.opens import OpenTable
+from fusionpy.state.stateids import State
+from fusionpy.vfs.workers import Workers
+from fusionpy.xdr.common import Stateid
+from fusionpy.xdr.constants import Status
+from fusionpy.xdr.status import NfsError
+
+_State = TypeVar("_State", bound=State)
+
+
+class Restart(Exception):
+    """What the operation found has changed under it. It has done nothing yet, and is run again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    # The server's owner and scope. Clients reclaim only from a server whose scope has not changed.
+    identity: bytes
+    clients: ClientTable
+    opens: OpenTable
+    workers: Workers
+
+    def client_of(self, call: Call) -> Client:
+        """Ask again after any await: the client may have gone meanwhile."""
+        return self.clients.find(call.client_id, Status.BADSESSION)
+
+    def state_of(self, call: Call, stateid: Stateid, kind: type[_State], of_current_file: bool = True) -> _State:
+        state = self.client_of(call).states.get(call.check_stateid(stateid, of_current_file))
+        if not isinstance(state, kind):
+            raise NfsError(Status.BAD_STATEID)
+        return state

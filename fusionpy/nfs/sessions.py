@@ -1,0 +1,126 @@
+"""The operations that set up and end clients and sessions."""
+
+import time
+
+from fusionpy._native.protocol import sessions as native
+from fusionpy._native.protocol.calls import Call
+from fusionpy.nfs.service import Service
+from fusionpy.state.clients import Client
+from fusionpy.xdr import sessions as wire
+from fusionpy.xdr.constants import Channel, ExchangeFlag, SessionFlag, Status
+from fusionpy.xdr.status import NfsError
+
+MAX_SLOTS = 128
+MAX_OPERATIONS = 64
+# An RPC header with an empty credential, a COMPOUND header and SEQUENCE.
+_SMALLEST_REQUEST = 40 + 12 + 36
+_SMALLEST_RESPONSE = 24 + 12 + 44
+_SEQUENCE_RANGE = 1 << 32
+
+
+async def exchange_id(service: Service, call: Call, arguments: wire.ExchangeId) -> wire.ExchangeIdResult:
+    if arguments.flags & ~ExchangeFlag.VALID_IN_CALL:
+        raise NfsError(Status.INVAL)
+    # Both kinds of state protection need RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
+    if isinstance(arguments.protection, wire.MachineProtection):
+        raise NfsError(Status.INVAL)
+    if isinstance(arguments.protection, wire.SecretProtection):
+        raise NfsError(Status.ENCR_ALG_UNSUPP)
+    identity = (arguments.owner, arguments.verifier, call.claimed_uid)
+    if arguments.flags & ExchangeFlag.UPDATE_CONFIRMED:
+        client = service.clients.find_for_update(*identity)
+    else:
+        client = service.clients.register(*identity, time.monotonic())
+    return wire.ExchangeIdResult(
+        client.id,
+        client.next_sequence,
+        ExchangeFlag.USE_NON_PNFS | (ExchangeFlag.CONFIRMED if client.is_confirmed else 0),
+        wire.NoProtection(),
+        server_minor_id=0,
+        server_major_id=service.identity,
+        server_scope=service.identity,
+        implementation=None,
+    )
+
+
+async def create_session(service: Service, call: Call, arguments: wire.CreateSession) -> wire.CreateSessionResult:
+    client = service.clients.find(arguments.client_id)
+    if not client.is_confirmed and client.principal != call.claimed_uid:
+        raise NfsError(Status.CLID_INUSE)
+    if arguments.sequence == client.next_sequence:
+        client.next_sequence = (client.next_sequence + 1) % _SEQUENCE_RANGE
+        try:
+            client.last_session_result = _add_session(service, call, client, arguments)
+        except NfsError as error:
+            client.last_session_result = error.status
+    elif (arguments.sequence + 1) % _SEQUENCE_RANGE != client.next_sequence:
+        raise NfsError(Status.SEQ_MISORDERED)
+    if isinstance(client.last_session_result, wire.CreateSessionResult):
+        return client.last_session_result
+    raise NfsError(client.last_session_result or Status.SEQ_MISORDERED)
+
+
+def _add_session(
+    service: Service, call: Call, client: Client, arguments: wire.CreateSession
+) -> wire.CreateSessionResult:
+    if arguments.flags & ~sum(SessionFlag):
+        raise NfsError(Status.INVAL)
+    fore, back = _grant(arguments.fore), _grant(arguments.back)
+    if fore.slots == 0:
+        raise NfsError(Status.INVAL)
+    session = service.clients.add_session(client, fore, time.monotonic())
+    session.published.bind(call.connection_id)
+    # Never PERSIST: the replay cache does not survive a restart.
+    return wire.CreateSessionResult(session.id, arguments.sequence, 0, fore, back)
+
+
+def _grant(asked: wire.ChannelLimits) -> wire.ChannelLimits:
+    if asked.max_request < _SMALLEST_REQUEST or asked.max_response < _SMALLEST_RESPONSE:
+        raise NfsError(Status.TOOSMALL)
+    return wire.ChannelLimits(
+        header_padding=0,
+        max_request=min(asked.max_request, native.MAX_REQUEST),
+        max_response=min(asked.max_response, native.MAX_RESPONSE),
+        max_cached_response=min(asked.max_cached_response, native.MAX_CACHED_RESPONSE),
+        max_operations=min(asked.max_operations, MAX_OPERATIONS),
+        slots=min(asked.slots, MAX_SLOTS),
+        rdma_read_depth=None,
+    )
+
+
+async def bind_connection(service: Service, call: Call, arguments: wire.Binding) -> wire.Binding:
+    if not call.is_first:
+        raise NfsError(Status.NOT_ONLY_OP)
+    session = service.clients.find_session(arguments.session_id)
+    if arguments.direction not in tuple(Channel):
+        raise NfsError(Status.INVAL)
+    session.published.bind(call.connection_id)
+    return wire.Binding(session.id, arguments.direction & Channel.BOTH, arguments.rdma_mode)
+
+
+async def destroy_session(service: Service, call: Call, arguments: wire.DestroySession) -> None:
+    session = service.clients.find_session(arguments.session_id)
+    if call.session_id == session.id and not call.is_last:
+        raise NfsError(Status.NOT_ONLY_OP)
+    if not session.published.is_bound(call.connection_id):
+        raise NfsError(Status.CONN_NOT_BOUND_TO_SESSION)
+    service.clients.remove_session(session)
+
+
+async def destroy_client_id(service: Service, call: Call, arguments: wire.DestroyClientId) -> None:
+    client = service.clients.find(arguments.client_id)
+    if client.sessions or client.states:
+        raise NfsError(Status.CLIENTID_BUSY)
+    service.clients.remove(client)
+
+
+async def reclaim_complete(service: Service, call: Call, arguments: wire.ReclaimComplete) -> None:
+    if arguments.one_file_system:
+        # Only a file system that has migrated has a reclaim of its own.
+        if not call.current.identity:
+            raise NfsError(Status.NOFILEHANDLE)
+        return
+    client = service.client_of(call)
+    if client.has_finished_reclaim:
+        raise NfsError(Status.COMPLETE_ALREADY)
+    client.has_finished_reclaim = True

@@ -1,0 +1,52 @@
+"""CLOSE, OPEN_DOWNGRADE, TEST_STATEID and FREE_STATEID."""
+
+from fusionpy._native.protocol.calls import Call
+from fusionpy.nfs.service import Service
+from fusionpy.state.opens import Open
+from fusionpy.state.stateids import State
+from fusionpy.xdr import opens as wire
+from fusionpy.xdr.common import Stateid
+from fusionpy.xdr.constants import Nfs, Share, Status, Want
+from fusionpy.xdr.status import NfsError
+
+_SPECIAL = bytes(Nfs.STATEID_OTHER_BYTES)
+# What CLOSE returns, so that a client that goes on using it finds out (RFC 8881 section 18.2.4).
+_INVALID = Stateid(0xFFFFFFFF, _SPECIAL)
+_WRITE = int(Share.WRITE)
+
+
+async def close(service: Service, call: Call, arguments: wire.Close) -> Stateid:
+    opened = service.state_of(call, arguments.stateid, Open)
+    opened.release()
+    if opened.share & _WRITE and not opened.file.share & _WRITE:
+        await service.workers.run(opened.file.object.close_clean_writer)
+    call.set_current_stateid(_INVALID)
+    return _INVALID
+
+
+async def open_downgrade(service: Service, call: Call, arguments: wire.OpenDowngrade) -> Stateid:
+    opened = service.state_of(call, arguments.stateid, Open)
+    opened.downgrade(arguments.access & ~(Want.MASK | Want.SIGNALS), arguments.deny)
+    stateid = opened.advance()
+    call.set_current_stateid(stateid)
+    return stateid
+
+
+async def test_stateid(service: Service, call: Call, arguments: wire.TestStateids) -> wire.TestStateidsResult:
+    return wire.TestStateidsResult([_status_of(call, stateid) for stateid in arguments.stateids])
+
+
+def _status_of(call: Call, stateid: Stateid) -> int:
+    # Even the current stateid is bad here (RFC 8881 section 18.48.3).
+    if stateid.other == _SPECIAL:
+        return Status.BAD_STATEID
+    try:
+        call.check_stateid(stateid, False)
+    except NfsError as error:
+        return error.status
+    return Status.OK
+
+
+async def free_stateid(service: Service, call: Call, arguments: Stateid) -> None:
+    service.state_of(call, arguments, State, of_current_file=False)
+    raise NfsError(Status.LOCKS_HELD)

@@ -1,0 +1,1 @@
+"""Listening for connections and admitting them."""

@@ -1,0 +1,33 @@
+"""Shares out the process's descriptors, so that running short in one place cannot fail another."""
+
+from dataclasses import dataclass
+
+from fusionpy.config import Threads
+from fusionpy.errors import StartupError
+
+_MOST_CONNECTIONS = 4096
+_MOST_PIPES_PER_THREAD = 32
+_MOST_FOR_FILES = 1 << 18
+_LEAST_FOR_FILES = 64
+# Listeners, devices, the state directory and the interpreter.
+_FIXED = 64
+# What a thread holds for the length of one operation, or for its life.
+_PER_THREAD = 3
+
+
+@dataclass(frozen=True)
+class Budget:
+    connections: int
+    pipes_per_thread: int
+    for_files: int
+
+
+def share_out(limit: int, threads: Threads) -> Budget:
+    connections = min(_MOST_CONNECTIONS, limit // 8)
+    pipes = min(_MOST_PIPES_PER_THREAD, limit // (32 * threads.protocol))
+    thread_count = threads.protocol + threads.data + 2 * threads.metadata
+    # An RDMA connection takes two descriptors, and so does a pipe.
+    rest = limit - _FIXED - _PER_THREAD * thread_count - 2 * (connections + pipes * threads.protocol)
+    if rest < _LEAST_FOR_FILES:
+        raise StartupError(f"a limit of {limit} descriptors is too low for these threads; raise it with ulimit -n")
+    return Budget(connections, pipes, min(rest, _MOST_FOR_FILES))

@@ -1,0 +1,40 @@
+"""What the server says when it is up: its transports, and the mount line for each."""
+
+import os
+import shlex
+
+from fusionpy.errors import printable
+from fusionpy.rpc.admission import local_addresses
+from fusionpy.rpc.listeners import Endpoint, Transport, bracketed
+from fusionpy.server.lifecycle import Server
+
+_PROTOCOLS = {Transport.TCP: "tcp", Transport.RDMA: "rdma"}
+
+
+def describe(server: Server) -> list[str]:
+    lines = []
+    for endpoint in server._endpoints:
+        devices = f" ({', '.join(endpoint.devices)})" if endpoint.devices else ""
+        lines.append(printable(f"{endpoint.transport.value}: listening on {endpoint}{devices}"))
+        if endpoint.transport in _PROTOCOLS:
+            lines += _mount_lines(endpoint, [export.path for export in server.config.exports])
+    for gap in server._rdma_gaps:
+        lines += [f"RDMA: off: {gap.cause}", *(f"  {printable(remedy)}" for remedy in gap.remedies)]
+    return lines
+
+
+def _mount_lines(endpoint: Endpoint, paths: list[str]) -> list[str]:
+    protocol = _PROTOCOLS[endpoint.transport] + ("6" if ":" in endpoint.address else "")
+    return [
+        f"  mount -t nfs -o proto={protocol},port={endpoint.port} {_quote(f'{bracketed(address)}:{path}')} /mnt"
+        for address in local_addresses(endpoint.address)
+        for path in paths
+    ]
+
+
+def _quote(word: str) -> str:
+    """Safe to show, and exact when pasted into a shell."""
+    if printable(word) == word:
+        return shlex.quote(word)
+    plain = set(range(0x20, 0x7F)) - set(b"\\'")
+    return "$'" + "".join(chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

@@ -1,0 +1,160 @@
+"""Clients, their sessions and their leases (RFC 8881 sections 2.4, 2.10 and 8.3)."""
+
+import itertools
+import secrets
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fusionpy._native.protocol.sessions import PublishedSession
+from fusionpy.xdr.constants import Status
+from fusionpy.xdr.sessions import ChannelLimits, CreateSessionResult
+from fusionpy.xdr.status import NfsError
+
+MAX_CLIENTS = 4096
+MAX_SESSIONS_PER_CLIENT = 16
+# How long a silent client keeps state that nobody else wants.
+COURTESY_SECONDS = 24 * 3600
+
+
+class HeldState(Protocol):
+    def release(self) -> None: ...
+
+
+@dataclass(eq=False, slots=True)
+class Session:
+    id: bytes
+    client: "Client"
+    published: PublishedSession
+
+
+@dataclass(eq=False, slots=True)
+class Client:
+    id: int
+    owner: bytes
+    verifier: bytes
+    principal: int
+    heard_at: float
+    is_confirmed: bool = False
+    has_finished_reclaim: bool = False
+    # CREATE_SESSION's own replay cache of one slot.
+    next_sequence: int = 1
+    last_session_result: CreateSessionResult | int | None = None
+    sessions: dict[bytes, Session] = field(default_factory=dict)
+    # By the `other` field of their stateids.
+    states: dict[bytes, HeldState] = field(default_factory=dict)
+
+    @property
+    def renewed_at(self) -> float:
+        return max([self.heard_at, *(session.published.renewed_at for session in self.sessions.values())])
+
+
+class ClientTable:
+    def __init__(self, lease_seconds: int, boot_count: int) -> None:
+        self.lease_seconds = lease_seconds
+        # The boot count keeps ids from repeating across restarts, the random start across state directories.
+        self._ids = itertools.count((boot_count % 2**32) << 32 | secrets.randbits(31))
+        self._by_id: dict[int, Client] = {}
+        self._confirmed: dict[bytes, Client] = {}
+        self._unconfirmed: dict[bytes, Client] = {}
+        self._sessions: dict[bytes, Session] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def __iter__(self) -> Iterator[Client]:
+        return iter(list(self._by_id.values()))
+
+    def find(self, client_id: int, missing: Status = Status.STALE_CLIENTID) -> Client:
+        client = self._by_id.get(client_id)
+        if client is None:
+            raise NfsError(missing)
+        return client
+
+    def find_session(self, session_id: bytes) -> Session:
+        session = self._sessions.get(session_id)
+        if session is None:
+            raise NfsError(Status.BADSESSION)
+        return session
+
+    def has_lapsed(self, client: Client, now: float) -> bool:
+        return now - client.renewed_at > self.lease_seconds
+
+    def find_for_update(self, owner: bytes, verifier: bytes, principal: int) -> Client:
+        client = self._confirmed.get(owner)
+        if client is None:
+            raise NfsError(Status.NOENT)
+        if client.principal != principal:
+            raise NfsError(Status.PERM)
+        if client.verifier != verifier:
+            raise NfsError(Status.NOT_SAME)
+        return client
+
+    def register(self, owner: bytes, verifier: bytes, principal: int, now: float) -> Client:
+        """The cases of RFC 8881 section 18.35.4. A rebooted client's old state lasts until it confirms."""
+        known = self._confirmed.get(owner)
+        if known and known.principal != principal:
+            if (known.states or known.sessions) and not self.has_lapsed(known, now):
+                raise NfsError(Status.CLID_INUSE)
+            self.remove(known)
+        elif known and known.verifier == verifier:
+            return known
+        if owner in self._unconfirmed:
+            self.remove(self._unconfirmed[owner])
+        self._make_room(now)
+        client = Client(next(self._ids), owner, verifier, principal, heard_at=now)
+        self._by_id[client.id] = self._unconfirmed[owner] = client
+        return client
+
+    def add_session(self, client: Client, limits: ChannelLimits, now: float) -> Session:
+        """The first session confirms the client."""
+        if len(client.sessions) >= MAX_SESSIONS_PER_CLIENT:
+            raise NfsError(Status.NOSPC)
+        if not client.is_confirmed:
+            if client.owner in self._confirmed:
+                self.remove(self._confirmed[client.owner])
+            self._confirmed[client.owner] = self._unconfirmed.pop(client.owner)
+            client.is_confirmed = True
+        client.heard_at = now
+        session_id = struct.pack(">Q", client.id) + secrets.token_bytes(8)
+        session = Session(session_id, client, PublishedSession(session_id, client.id, limits))
+        self._sessions[session_id] = client.sessions[session_id] = session
+        return session
+
+    def remove_session(self, session: Session) -> None:
+        session.client.heard_at = session.client.renewed_at
+        session.published.withdraw()
+        del self._sessions[session.id], session.client.sessions[session.id]
+
+    def remove(self, client: Client) -> None:
+        for session in list(client.sessions.values()):
+            self.remove_session(session)
+        # Newest first, and releasing one may release others.
+        while client.states:
+            next(reversed(client.states.values())).release()
+        del self._by_id[client.id]
+        del (self._confirmed if client.is_confirmed else self._unconfirmed)[client.owner]
+
+    def remove_lapsed(self, rivals: set[Client], now: float) -> bool:
+        """Settle a conflict with these clients' state. Return whether none of them is left."""
+        lapsed = {client for client in rivals if self.has_lapsed(client, now)}
+        if lapsed != rivals:
+            return False
+        for client in lapsed:
+            self.remove(client)
+        return True
+
+    def sweep(self, now: float) -> None:
+        for client in self:
+            patience = self.lease_seconds + (COURTESY_SECONDS if client.states else 0)
+            if now - client.renewed_at > patience:
+                self.remove(client)
+
+    def _make_room(self, now: float) -> None:
+        if len(self._by_id) < MAX_CLIENTS:
+            return
+        spare = [client for client in self if not client.is_confirmed or self.has_lapsed(client, now)]
+        if not spare:
+            raise NfsError(Status.DELAY)
+        self.remove(min(spare, key=lambda client: (client.is_confirmed, client.renewed_at)))

@@ -1,0 +1,110 @@
+"""Opens and share reservations (RFC 8881 section 9.7)."""
+
+from fusionpy._native.vfs.objects import Object
+from fusionpy.state.clients import Client, ClientTable
+from fusionpy.state.stateids import State
+from fusionpy.xdr.constants import Status
+from fusionpy.xdr.status import NfsError
+
+# The access and deny bits of one OPEN.
+Mode = tuple[int, int]
+
+
+class OpenFile:
+    """A file that some client has state on."""
+
+    __slots__ = ("_table", "object", "opens")
+
+    def __init__(self, table: "OpenTable", file: Object) -> None:
+        self._table = table
+        self.object = file
+        self.opens: dict[tuple[int, bytes], Open] = {}
+
+    @property
+    def share(self) -> int:
+        share = 0
+        for open_ in self.opens.values():
+            share |= open_.share
+        return share
+
+    def publish(self) -> None:
+        """Tell the protocol threads after any change, and leave the table after the last state."""
+        denied = 0
+        for open_ in self.opens.values():
+            denied |= open_.deny
+        self.object.publish_sharing(bool(self.opens), denied)
+        if self.opens:
+            self._table.files[self.object.identity] = self
+        else:
+            self._table.files.pop(self.object.identity, None)
+
+
+class Open(State):
+    """All the OPENs of one file by one owner."""
+
+    __slots__ = ("_modes", "deny", "file", "owner")
+
+    def __init__(self, client: Client, owner: bytes, file: OpenFile) -> None:
+        super().__init__(client, file.object)
+        self.owner = owner
+        self.file = file
+        self.deny = 0
+        # Counted, so that an OPEN that fails late takes back only its own part.
+        self._modes: dict[Mode, int] = {}
+        file.opens[client.id, owner] = self
+
+    def add_mode(self, mode: Mode) -> None:
+        self._modes[mode] = self._modes.get(mode, 0) + 1
+        self._combine_modes()
+
+    def take_back(self, mode: Mode) -> None:
+        if self.is_released or mode not in self._modes:
+            return
+        self._modes[mode] -= 1
+        if self._modes[mode] == 0:
+            del self._modes[mode]
+        if self._modes:
+            self._combine_modes()
+        else:
+            self.release()
+
+    def downgrade(self, access: int, deny: int) -> None:
+        if not access or access & ~self.share or deny & ~self.deny:
+            raise NfsError(Status.INVAL)
+        self._modes = {(access, deny): 1}
+        self._combine_modes()
+
+    def release(self) -> None:
+        super().release()
+        del self.file.opens[self.client.id, self.owner]
+        self.file.publish()
+
+    def _combine_modes(self) -> None:
+        self.share = self.deny = 0
+        for access, deny in self._modes:
+            self.share |= access
+            self.deny |= deny
+        self.file.publish()
+
+
+class OpenTable:
+    def __init__(self, clients: ClientTable) -> None:
+        self._clients = clients
+        # By the identity of their objects.
+        self.files: dict[int, OpenFile] = {}
+
+    def reserve(self, client: Client, owner: bytes, target: Object, mode: Mode, now: float) -> Open:
+        """Add the mode to the owner's open. The caller then advances its stateid, or takes the mode back."""
+        access, deny = mode
+        file = self.files.get(target.identity) or OpenFile(self, target)
+        own = file.opens.get((client.id, owner))
+        rivals = {
+            other.client
+            for other in file.opens.values()
+            if other is not own and (other.deny & access or other.share & deny)
+        }
+        if rivals and (client in rivals or not self._clients.remove_lapsed(rivals, now)):
+            raise NfsError(Status.SHARE_DENIED)
+        own = own or Open(client, owner, file)
+        own.add_mode(mode)
+        return own

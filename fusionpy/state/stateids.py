@@ -1,0 +1,48 @@
+"""What every kind of state with a stateid has in common."""
+
+import itertools
+import struct
+
+from fusionpy._native.protocol.stateids import PublishedState
+from fusionpy._native.vfs.objects import Object
+from fusionpy.state.clients import Client
+from fusionpy.xdr.common import Stateid
+from fusionpy.xdr.constants import Status
+from fusionpy.xdr.status import NfsError
+
+MAX_STATES_PER_CLIENT = 1 << 17
+_LAST_SEQUENCE = 0xFFFFFFFF
+
+_serials = itertools.count(1)
+_pack_other = struct.Struct(">IQ").pack
+
+
+class State:
+    """Protocol threads accept its stateid from creation until `release`."""
+
+    __slots__ = ("_published", "client", "other", "sequence", "share")
+
+    def __init__(self, client: Client, file: Object) -> None:
+        if len(client.states) >= MAX_STATES_PER_CLIENT:
+            raise NfsError(Status.NOSPC)
+        self.client = client
+        # The upper half of a client's id is the boot count.
+        self.other = _pack_other(client.id >> 32, next(_serials))
+        self.sequence = 0
+        self.share = 0
+        self._published = PublishedState(self.other, client.id, file.identity)
+        client.states[self.other] = self
+
+    @property
+    def is_released(self) -> bool:
+        return self.other not in self.client.states
+
+    def advance(self) -> Stateid:
+        """Publish a change and return the new stateid. Linux stalls unless the number rises by exactly 1."""
+        self.sequence = self.sequence % _LAST_SEQUENCE + 1
+        self._published.update(self.sequence, self.share)
+        return Stateid(self.sequence, self.other)
+
+    def release(self) -> None:
+        self._published.withdraw()
+        del self.client.states[self.other]

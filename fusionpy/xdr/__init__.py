@@ -1,0 +1,1 @@
+"""The wire types, described once, and the codecs that come from the description."""

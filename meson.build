@@ -1,0 +1,80 @@
+project(
+  'fusionpy',
+  'c',
+  'cython',
+  version: '0.1.0',
+  meson_version: '>=1.3',
+  default_options: ['buildtype=release', 'optimization=2'],
+)
+
+python = import('python').find_installation(pure: false)
+hashing = [dependency('libsodium'), dependency('libxxhash')]
+verbs = [dependency('libibverbs'), dependency('librdmacm')]
+threads = dependency('threads')
+
+cython_include = meson.current_build_dir() / 'cython-include'
+run_command(
+  python,
+  files('tools/prepare_cython.py'),
+  meson.current_source_dir(),
+  cython_include,
+  files('fusionpy/xdr/constants.py'),
+  check: true,
+)
+
+add_project_arguments('-D_GNU_SOURCE', '-fno-strict-aliasing', language: 'c')
+add_project_arguments(
+  '-I' + cython_include,
+  '-Xcdivision=True,boundscheck=False,wraparound=False,binding=False,auto_pickle=False',
+  language: 'cython',
+)
+
+extensions = {
+  'support': ['mailbox', 'table'],
+  'vfs': [
+    'access',
+    'credentials',
+    'durability',
+    'eviction',
+    'exports',
+    'files',
+    'handles',
+    'names',
+    'objects',
+    'outcomes',
+    'pipes',
+    'pools',
+  ],
+  'protocol': [
+    'attributes',
+    'calls',
+    'compound',
+    'context',
+    'listing',
+    'navigation',
+    'reading',
+    'requests',
+    'rpc',
+    'scouting',
+    'sessions',
+    'stateids',
+    'writing',
+  ],
+  'transport': ['chunks', 'connections', 'rdma', 'soft', 'tcp', 'threads', 'verbs', 'verbs_listener'],
+}
+
+foreach folder, names : extensions
+  foreach name : names
+    python.extension_module(
+      name,
+      'cext' / folder / name + '.pyx',
+      cython_args: ['--module-name', 'fusionpy._native.@0@.@1@'.format(folder, name)],
+      dependencies: [threads, hashing, verbs],
+      install: true,
+      install_tag: 'runtime',
+      subdir: 'fusionpy/_native' / folder,
+    )
+  endforeach
+endforeach
+
+install_subdir('fusionpy', install_dir: python.get_install_dir(), install_tag: 'python-runtime')
