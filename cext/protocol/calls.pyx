@@ -13,7 +13,7 @@ from fusionpy._native.protocol.compound cimport advance, resume_with_result, rew
 from fusionpy._native.protocol.context cimport enter_target, require_folder, require_regular
 from fusionpy._native.protocol.model cimport SMALL_BUFFER, Message, Request, StateidValue
 from fusionpy._native.protocol.stateids cimport check_io_stateid, check_stateid, substitute_current
-from fusionpy._native.support cimport mailbox
+cimport fusionpy._native.support.mailbox as mailbox
 from fusionpy._native.support.cursor cimport Cursor, cursor_over, put_raw, rewind, take
 from fusionpy._native.support.jobs cimport Job, JobFunction, Queue, pop, push
 from fusionpy._native.vfs.credentials cimport Caller

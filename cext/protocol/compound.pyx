@@ -16,7 +16,7 @@ from fusionpy._native.support.cursor cimport (
 from fusionpy._native.support.jobs cimport (
     DATA_POOL, FRONT_END, METADATA_POOL, OPCODE_LIMIT, PROTOCOL_THREAD, Place, push,
 )
-from fusionpy._native.vfs cimport outcomes
+cimport fusionpy._native.vfs.outcomes as outcomes
 from fusionpy._native.vfs.exports cimport is_set
 from fusionpy._native.vfs.files cimport release_file
 

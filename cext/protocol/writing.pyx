@@ -11,7 +11,7 @@ from fusionpy._native.protocol.stateids cimport check_io_stateid, get_stateid
 from fusionpy._native.support.atomics cimport atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Bytes, get32, get64, get_opaque, put32, put64
 from fusionpy._native.support.jobs cimport DATA_POOL, Worker
-from fusionpy._native.vfs cimport durability
+cimport fusionpy._native.vfs.durability as durability
 from fusionpy._native.vfs.access cimport Attempt, begin_io, end_io
 from fusionpy._native.vfs.credentials cimport act_as
 from fusionpy._native.vfs.files cimport WRITING, File

@@ -16,7 +16,8 @@ from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get32, 
 from fusionpy._native.support.linux cimport (
     EPOLLIN, EPOLLOUT, MSG_DONTWAIT, MSG_NOSIGNAL, msghdr, recv, sendmsg,
 )
-from fusionpy._native.transport cimport chunks, threads
+cimport fusionpy._native.transport.chunks as chunks
+cimport fusionpy._native.transport.threads as threads
 from fusionpy._native.transport.chunks cimport MAX_INLINE, MAX_WORK, Work, WorkList
 from fusionpy._native.transport.connections cimport close_connection, end_watch, set_watch
 from fusionpy._native.transport.rdma cimport (
@@ -92,7 +93,7 @@ cdef bint transmit(SoftConnection* soft) noexcept nogil:
         put64(&fields, item.work.offset)
         payload = 0 if item.kind == READ_REQUEST else item.work.length
         in_header = min(soft.bytes_transmitted, <size_t>HEADER_BYTES)
-        parts[0] = iovec(header + in_header, HEADER_BYTES - in_header)
+        parts[0] = iovec(&header[in_header], HEADER_BYTES - in_header)
         parts[1] = iovec(
             item.work.local + soft.bytes_transmitted - in_header, payload + in_header - soft.bytes_transmitted
         )

@@ -9,8 +9,8 @@ from fusionpy._native.protocol.model cimport Connection, Watch
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Bytes
 from fusionpy._native.support.linux cimport EPOLLIN
-from fusionpy._native.transport cimport chunks
-from fusionpy._native.transport cimport libverbs as lib
+cimport fusionpy._native.transport.chunks as chunks
+cimport fusionpy._native.transport.libverbs as lib
 from fusionpy._native.transport.chunks cimport MAX_INLINE, MAX_WORK, Work, WorkList
 from fusionpy._native.transport.connections cimport close_connection, end_watch, set_watch
 from fusionpy._native.transport.rdma cimport (

@@ -8,8 +8,8 @@ from libc cimport errno
 from libc.string cimport memcpy, memset
 
 from fusionpy._native.support.linux cimport sockaddr
-from fusionpy._native.transport cimport libverbs as lib
-from fusionpy._native.transport cimport threads
+cimport fusionpy._native.transport.libverbs as lib
+cimport fusionpy._native.transport.threads as threads
 from fusionpy._native.transport.verbs cimport Device, Offer, adopt
 
 

@@ -12,7 +12,7 @@ from fusionpy._native.support.linux cimport (
     AT_EACCESS, AT_EMPTY_PATH, NANOSECONDS, SYS_faccessat2, monotonic_now, nanoseconds_of,
     pthread_mutex_lock, pthread_mutex_unlock, syscall,
 )
-from fusionpy._native.vfs cimport files
+cimport fusionpy._native.vfs.files as files
 from fusionpy._native.vfs.credentials cimport act_as, act_with_privilege
 from fusionpy._native.vfs.eviction cimport make_room
 from fusionpy._native.vfs.files cimport GRANTS_PER_FILE, READING, Grant, close_counted, reopen

@@ -6,7 +6,7 @@ cimport wire
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get
 from fusionpy._native.support.linux cimport NANOSECONDS, monotonic_now
 from fusionpy._native.support.table cimport Entry, remove_unused
-from fusionpy._native.vfs cimport files
+cimport fusionpy._native.vfs.files as files
 from fusionpy._native.vfs.durability cimport sync_file
 from fusionpy._native.vfs.files cimport File, destroy_file, hold_file, release_file
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL

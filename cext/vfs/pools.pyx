@@ -7,7 +7,7 @@ import os
 
 from libc.stdlib cimport calloc, free
 
-from fusionpy._native.support cimport mailbox
+cimport fusionpy._native.support.mailbox as mailbox
 from fusionpy._native.support.jobs cimport (
     DATA_POOL, FRONT_END, METADATA_POOL, PROTOCOL_THREAD, Place, Queue, move_all, pop, push,
     run_all,
