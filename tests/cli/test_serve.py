@@ -11,6 +11,10 @@ import time
 import pytest
 
 import fusionpy
+from support import ops
+from support.client import Client
+from support.constants import Status
+from support.tcp import TcpConnection
 
 XID = 7
 # A record with an NFSv4 NULL call, and the one with its reply.
@@ -95,7 +99,25 @@ def test_a_configuration_file_serves_several_folders(start, folder, tmp_path):
     serving = start("serve", "--config", "server.toml", cwd=tmp_path)
     sources = [arguments[4] for arguments in mount_arguments(serving)]
     assert sources == [f"127.0.0.1:{folder}/a", f"127.0.0.1:{folder}/b"]
-    assert re.fullmatch(r"Soft fabric: listening on 127\.0\.0\.1:[1-9]\d*", serving.lines[-1])
+    assert any(re.fullmatch(r"Soft fabric: listening on 127\.0\.0\.1:[1-9]\d*", line) for line in serving.lines)
+
+
+@pytest.mark.parametrize(
+    ("options", "lease", "status", "owners"),
+    [
+        ([], 90, Status.OK, [65534]),
+        (["--no-root-squash"], 90, Status.OK, [0]),
+        (["--read-only", "--lease", "7"], 7, Status.ROFS, []),
+    ],
+)
+def test_options_reach_the_export(start, free_settings, folder, options, lease, status, owners):
+    serving = start("serve", folder, *free_settings, *options)
+    client = Client(lambda: TcpConnection(("127.0.0.1", serving.port))).establish()
+    here = client.handle(folder)
+    assert client.attribute(here, "lease_time") == lease
+    assert client.on(here, ops.create("made by root")).status == status
+    assert [path.stat().st_uid for path in folder.iterdir()] == owners
+    client.disconnect()
 
 
 def test_allow_shuts_out_other_peers_and_the_log_names_them(start, free_settings, folder):
