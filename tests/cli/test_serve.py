@@ -9,12 +9,12 @@ import subprocess
 import time
 
 import pytest
-
-import fusionpy
 from support import ops
 from support.client import Client
 from support.constants import Status
 from support.tcp import TcpConnection
+
+import fusionpy
 
 XID = 7
 # A record with an NFSv4 NULL call, and the one with its reply.
@@ -99,7 +99,9 @@ def test_a_configuration_file_serves_several_folders(start, folder, tmp_path):
     serving = start("serve", "--config", "server.toml", cwd=tmp_path)
     sources = [arguments[4] for arguments in mount_arguments(serving)]
     assert sources == [f"127.0.0.1:{folder}/a", f"127.0.0.1:{folder}/b"]
-    assert any(re.fullmatch(r"Soft fabric: listening on 127\.0\.0\.1:[1-9]\d*", line) for line in serving.lines)
+    assert any(
+        re.fullmatch(r"Soft fabric: listening on 127\.0\.0\.1:[1-9]\d*", line) for line in serving.lines
+    )
 
 
 @pytest.mark.parametrize(
