@@ -152,7 +152,8 @@ def test_badxdr_for_an_undefined_choice(client, file, operation):
 
 def test_a_huge_tag_length_or_operation_count(client):
     for arguments in (u32(HUGE, 2, 0), opaque("") + u32(2, HUGE)):
-        request = replace(client.request(), call=make_call(1, arguments, credential=ROOT.credential()))
+        call = make_call(1, arguments, credential=ROOT.credential())
+        request = replace(client.request(Operation(Op.ILLEGAL)), call=call)
         assert outcome(client, request) in (*UNREADABLE, Status.TOO_MANY_OPS)
 
 

@@ -64,12 +64,10 @@ def test_a_maxcount_beyond_the_session_gives_what_fits(new_client, crowd):
 
 def test_a_listing_resumes_from_any_cookie(client, other, crowd):
     handle = client.handle(crowd)
-    whole = client.on(handle, ops.readdir(maxcount=MIB)).value
+    whole, verifier = client.entries(handle), client.on(handle, ops.readdir()).value.verifier
     for index in (1998, 0, 1000, 1, 1999):
-        rest = other.on(
-            handle, ops.readdir(cookie=whole.entries[index].cookie, verifier=whole.verifier)
-        ).value
-        assert rest.entries[:5] == whole.entries[index + 1 :][:5]
+        rest = other.on(handle, ops.readdir(cookie=whole[index].cookie, verifier=verifier)).value
+        assert rest.entries[:5] == whole[index + 1 :][:5]
         assert rest.eof == (index >= 1998)
 
 

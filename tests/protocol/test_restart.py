@@ -109,6 +109,7 @@ def test_sigterm_answers_running_calls_and_exits_zero(start_server, new_client, 
         idle.connection.receive()
 
 
+@pytest.mark.transports("tcp")
 def test_sigterm_does_not_wait_for_ever_for_a_client_that_reads_nothing(start_server, new_client, folder):
     (folder / "file").write_bytes(bytes(1 << 20))
     server = start_server(folder, embedded=False)

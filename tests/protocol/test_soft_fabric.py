@@ -70,10 +70,10 @@ def test_a_read_response_of_the_wrong_length(client, folder, file, length):
 
 
 def test_sends_far_beyond_the_credits(volume, client, file):
-    # Retries of a call that cannot finish are held, so they use up the posted receives.
-    call = client.prepare(ops.putfh(file), ops.write(0, b"x"), slot=1).call
+    # Neither these calls nor their retries can finish, so they use up the posted receives.
+    calls = [client.prepare(ops.putfh(file), ops.write(0, b"x"), slot=slot).call for slot in range(1, 64)]
+    flood = b"".join(frame(Frame.SEND, Header(call.xid).encode() + call.message) for call in calls) * 5
     with frozen(volume):
-        flood = frame(Frame.SEND, Header(call.xid).encode() + call.message) * 1000
         assert closed_after(client.connect().fabric.stream, flood)
     assert client.compound().status == Status.OK
 

@@ -15,7 +15,9 @@ def loop_volume(folder: Path, kind: str = "xfs", size: int = 2048 * MIB) -> Iter
     mount_point.mkdir()
     with image.open("wb") as file:
         file.truncate(size)
-    subprocess.run([f"mkfs.{kind}", "-q", image], check=True)
+    # Left alone, a small ext4 would get 1 KiB blocks.
+    block_size = "size=4096" if kind == "xfs" else "4096"
+    subprocess.run([f"mkfs.{kind}", "-q", "-b", block_size, image], check=True)
     subprocess.run(["mount", "-o", "loop", image, mount_point], check=True)
     try:
         yield mount_point
