@@ -14,7 +14,7 @@ from fusionpy._native.protocol.context cimport enter_target, require_folder, req
 from fusionpy._native.protocol.model cimport SMALL_BUFFER, Message, Request, StateidValue
 from fusionpy._native.protocol.stateids cimport check_io_stateid, check_stateid, substitute_current
 cimport fusionpy._native.support.mailbox as mailbox
-from fusionpy._native.support.cursor cimport Cursor, cursor_over, put_raw, rewind, take
+from fusionpy._native.support.cursor cimport Cursor, cursor_over, get32, put_raw, rewind, take
 from fusionpy._native.support.jobs cimport Job, JobFunction, Queue, pop, push
 from fusionpy._native.vfs.credentials cimport Caller
 from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
@@ -71,13 +71,14 @@ cdef class Call:
         return self.request().compound.client_id
 
     @property
-    def session_id(self):
-        """None outside a session."""
+    def slot(self):
+        """The session's id, the sequence number and the slot's number. None outside a session."""
         cdef Request* request = self.request()
         if request.compound.session == NULL:
             return None
         # SEQUENCE's result follows the count of results, its opcode and its status.
-        return (request.reply.data + request.compound.count_at + 12)[:wire.NFS_SESSION_ID_BYTES]
+        cdef Cursor result = Cursor(request.reply.data, request.compound.count_at + 12, request.reply.at, False)
+        return take(&result, wire.NFS_SESSION_ID_BYTES)[:wire.NFS_SESSION_ID_BYTES], get32(&result), get32(&result)
 
     @property
     def claimed_uid(self):
@@ -125,6 +126,15 @@ cdef class Call:
     def found_is_owned(self):
         return self.request().compound.found_is_owned
 
+    @property
+    def found_changes(self):
+        """The change values of the folder before the look-up, and of the file that was found."""
+        return self.request().compound.folder_change, self.parked.compound.found_change
+
+    @property
+    def wants_decision(self):
+        return self.request().compound.wants_decision
+
     def take_found(self):
         """The file that the operation's native step found. Raises its failure."""
         cdef Request* request = self.request()
@@ -133,17 +143,15 @@ cdef class Call:
         replace_target(&request.compound.found, Target(NULL, NULL, NULL))
         return found
 
-    def check_stateid(self, stateid, bint of_current_file):
-        """Return the `other` field of the client's state that the stateid names."""
+    def check_stateid(self, stateid, Object file):
+        """Return the `other` field of the client's state that the stateid names, on `file` unless None."""
         cdef Request* request = self.request()
         cdef StateidValue value = value_of(stateid)
         cdef uint32_t share
         substitute_current(request, &value)
-        if of_current_file and request.compound.current.file == NULL:
+        if file is not None and file.target.file == NULL:
             raise_unless_ok(wire.STATUS_BAD_STATEID)
-        raise_unless_ok(
-            check_stateid(request, &value, request.compound.current.file if of_current_file else NULL, &share)
-        )
+        raise_unless_ok(check_stateid(request, &value, NULL if file is None else file.target.file, &share))
         return value.other[:sizeof(value.other)]
 
     def check_io_stateid(self, stateid, Object file not None, bint writing):

@@ -6,7 +6,7 @@ An operation that moves has changed nothing, and starts again from its arguments
 from libc.stdint cimport uint32_t
 
 cimport wire
-from fusionpy._native.protocol.context cimport NativeStep
+from fusionpy._native.protocol.context cimport NativeStep, examine_current
 from fusionpy._native.protocol.model cimport Compound, OperationFunction
 from fusionpy._native.protocol.requests cimport open_reply, queue_reply, reserve_reply
 from fusionpy._native.protocol.sessions cimport release_slot
@@ -17,6 +17,7 @@ from fusionpy._native.support.jobs cimport (
     DATA_POOL, FRONT_END, METADATA_POOL, OPCODE_LIMIT, PROTOCOL_THREAD, Place, push,
 )
 cimport fusionpy._native.vfs.outcomes as outcomes
+from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.exports cimport is_set
 from fusionpy._native.vfs.files cimport release_file
 
@@ -121,6 +122,7 @@ cdef int admit(const Request* request, const Row* row) noexcept nogil:
 
 cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     cdef Compound* compound = &request.compound
+    cdef Attempt attempt
     compound.operation_at = request.call.at
     compound.result_at = request.reply.at
     compound.opcode = get32(&request.call)
@@ -136,9 +138,13 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     open_reply(request, True)
 
     status = admit(request, row)
+    if status == wire.STATUS_OK and row.is_front_end and row.changes_files:
+        # A removed folder is stale, where the system calls would say that the name is missing.
+        status = examine_current(request, &attempt)
     if status == wire.STATUS_OK and row.step != NULL:
         status = row.step(request, worker)
-    if status == wire.STATUS_OK and row.is_front_end:
+    compound.wants_decision = status == outcomes.ASK_FRONT_END
+    if compound.wants_decision or (status == wire.STATUS_OK and row.is_front_end):
         return outcomes.MOVE_TO_FRONT_END
     if status > 0:
         rewind(&request.reply, compound.result_at + RESULT_HEADER)

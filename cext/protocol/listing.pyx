@@ -15,14 +15,18 @@ from fusionpy._native.protocol.attributes cimport (
 from fusionpy._native.protocol.context cimport examine_current, format_of, native_step
 from fusionpy._native.protocol.model cimport MEDIUM_IO, Request
 from fusionpy._native.protocol.requests cimport reserve_reply
-from fusionpy._native.support.cursor cimport Cursor, get32, get64, put32, put64, put_opaque, remaining, rewind
+from fusionpy._native.support.cursor cimport (
+    Bytes, Cursor, get32, get64, put32, put64, put_opaque, remaining, rewind,
+)
 from fusionpy._native.support.jobs cimport METADATA_POOL, Worker
 from fusionpy._native.support.linux cimport DT_UNKNOWN, DTTOIF, dirent64, getdents64, struct_statvfs
 from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.credentials cimport act_as
 from fusionpy._native.vfs.exports cimport Export, Node, served
-from fusionpy._native.vfs.files cimport FileKey, FileStatus, read_key, read_status, reopen
-from fusionpy._native.vfs.names cimport open_child
+from fusionpy._native.vfs.files cimport (
+    File, FileKey, FileStatus, read_file_status, read_key, read_status, reopen,
+)
+from fusionpy._native.vfs.names cimport is_hidden, open_child
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL, last_status
 
 cdef enum:
@@ -83,7 +87,7 @@ cdef int list_pseudo_folder(Listing* listing, const Node* parent, uint64_t cooki
             describe_node(node, &listing.status)
         else:
             listing.key = node.export.root.key
-            status = status or read_status(node.export.root.path_descriptor, &listing.status)
+            status = status or read_file_status(node.export.root, &listing.status)
         status = put_entry(listing, index + FIRST_COOKIE, node.name, status)
         if status:
             return status
@@ -107,10 +111,11 @@ cdef int examine_entry(Listing* listing, int folder, const dirent64* entry) noex
     return status
 
 
-cdef int list_entries(Listing* listing, int folder) noexcept nogil:
+cdef int list_entries(Listing* listing, const File* file, int folder) noexcept nogil:
     cdef uint64_t storage[1024]
     cdef const dirent64* entry
     cdef ssize_t at, length
+    cdef Bytes name
     cdef int status
     while True:
         length = getdents64(folder, storage, sizeof(storage))
@@ -121,6 +126,9 @@ cdef int list_entries(Listing* listing, int folder) noexcept nogil:
             entry = <dirent64*>(<uint8_t*>storage + at)
             at += entry.d_reclen
             if strcmp(entry.d_name, ".") == 0 or strcmp(entry.d_name, "..") == 0:
+                continue
+            name = Bytes(<uint8_t*>&entry.d_name[0], strlen(entry.d_name))
+            if is_hidden(file, listing.subject.export, name):
                 continue
             status = examine_entry(listing, folder, entry)
             if status == wire.STATUS_NOENT:
@@ -145,7 +153,7 @@ cdef int list_folder(Listing* listing, Request* request, uint64_t cookie) noexce
     if folder < 0:
         return last_status()
     listing.subject.export = export
-    status = wire.STATUS_BAD_COOKIE if lseek(folder, cookie, SEEK_SET) < 0 else list_entries(listing, folder)
+    status = wire.STATUS_BAD_COOKIE if lseek(folder, cookie, SEEK_SET) < 0 else list_entries(listing, attempt.file, folder)
     close(folder)
     return status
 

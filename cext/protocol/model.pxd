@@ -130,6 +130,10 @@ cdef struct Compound:
     int found_status
     uint32_t found_share
     bint found_is_owned
+    uint64_t found_change
+    uint64_t folder_change
+    # A native operation is parked for the front end to clear its way.
+    bint wants_decision
 
 cdef struct Request:
     Job job

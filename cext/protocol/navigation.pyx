@@ -15,7 +15,7 @@ from fusionpy._native.support.jobs cimport Worker
 from fusionpy._native.vfs.access cimport Attempt, allowed_modes
 from fusionpy._native.vfs.exports cimport Node, copy_target, replace_target, served, target_of_node
 from fusionpy._native.vfs.handles cimport put_file_handle, put_node_handle, resolve_handle
-from fusionpy._native.vfs.names cimport check_name, look_up, look_up_parent
+from fusionpy._native.vfs.names cimport check_name, is_hidden, look_up, look_up_parent
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL
 
 # The ACCESS bits that each permission gives.
@@ -84,6 +84,8 @@ cdef int find_child(Request* request, Bytes name, bint can_wait, Target* child) 
     child[0] = Target(folder.export, NULL, NULL)
     if folder.file == NULL:
         return check_name(name) or find_pseudo_child(folder.node, name, child)
+    if is_hidden(folder.file, folder.export, name):
+        return wire.STATUS_NOENT
     return (
         require_folder(folder)
         or examine_current(request, &attempt)

@@ -112,7 +112,9 @@ cdef bint begin_call(Request* request) noexcept nogil:
 cdef bint is_call(const uint8_t* data, size_t length) noexcept nogil:
     cdef Cursor message = cursor_over(data, length)
     get32(&message)  # the xid
-    return get32(&message) == wire.RPC_CALL and not message.failed
+    cdef uint32_t type = get32(&message)
+    get32(&message)  # the RPC version, without which not even a refusal can be chosen
+    return type == wire.RPC_CALL and not message.failed
 
 
 cdef void accept_call(Request* request) noexcept nogil:

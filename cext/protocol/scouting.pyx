@@ -12,7 +12,7 @@ from fusionpy._native.support.cursor cimport Bytes, Cursor, get32, get64, get_bo
 from fusionpy._native.support.jobs cimport Worker
 from fusionpy._native.vfs.access cimport Attempt, require_data_access
 from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
-from fusionpy._native.vfs.files cimport READING, WRITING, Direction, FileStatus, read_file_status
+from fusionpy._native.vfs.files cimport READING, WRITING, Direction, FileStatus, change_of, read_file_status
 
 
 cdef int find_name(Request* request, Worker* worker) noexcept nogil:
@@ -25,6 +25,8 @@ cdef int find_name(Request* request, Worker* worker) noexcept nogil:
     if status < 0:
         return status
     request.compound.found_status = status
+    if request.compound.has_file_status:
+        request.compound.folder_change = change_of(&request.file_status)
     replace_target(&request.compound.found, child)
     return wire.STATUS_OK
 
@@ -52,6 +54,7 @@ cdef int check_found(Request* request, uint32_t share) noexcept nogil:
     cdef int status = read_file_status(attempt.file, &file_status)
     if status:
         return status
+    compound.found_change = change_of(&file_status)
     compound.found_is_owned = file_status.stat.st_uid == request.credential.uid
     return (
         try_access(compound, &attempt, READING, share & wire.SHARE_READ)

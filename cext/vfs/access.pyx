@@ -7,7 +7,7 @@ from posix.fcntl cimport O_RDONLY, O_WRONLY
 from posix.unistd cimport R_OK, W_OK, X_OK
 
 cimport wire
-from fusionpy._native.support.atomics cimport atomic_add
+from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.linux cimport (
     AT_EACCESS, AT_EMPTY_PATH, NANOSECONDS, SYS_faccessat2, monotonic_now, nanoseconds_of,
     pthread_mutex_lock, pthread_mutex_unlock, syscall,
@@ -16,13 +16,20 @@ cimport fusionpy._native.vfs.files as files
 from fusionpy._native.vfs.credentials cimport act_as, act_with_privilege
 from fusionpy._native.vfs.eviction cimport make_room
 from fusionpy._native.vfs.files cimport GRANTS_PER_FILE, READING, Grant, close_counted, reopen
-from fusionpy._native.vfs.outcomes cimport last_status
+from fusionpy._native.vfs.outcomes cimport ASK_FRONT_END, last_status
 
 # A chmod sets ctime before the mode and the ACL, and may share a ctime with the change before it.
 # So answers about a file that has just changed are not kept.
 cdef int64_t SETTLING_TIME = NANOSECONDS
 # Covers what moves no ctime, such as a remount.
 cdef int64_t GRANT_LIFETIME = 30 * <int64_t>NANOSECONDS
+
+# Until it ends, any share reservation may yet be reclaimed.
+cdef int64_t in_grace = False
+
+
+def set_grace(bint is_on):
+    atomic_set(&in_grace, is_on)
 
 
 cdef Grant* find_grant(const Attempt* attempt) noexcept nogil:
@@ -135,8 +142,8 @@ cdef int begin_io(
     if status:
         return status
     pthread_mutex_lock(&file.lock)
-    if not has_open and file.denied_share & share:
-        status = wire.STATUS_LOCKED
+    if not has_open and (file.denied_share & share or atomic_get(&in_grace)):
+        status = ASK_FRONT_END
     else:
         file.in_flight[<int>direction] += 1
     descriptor[0] = file.descriptors[<int>direction]

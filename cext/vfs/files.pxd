@@ -35,6 +35,7 @@ cdef struct File:
     int64_t last_used
     int64_t is_open
     int64_t is_unlinked
+    int64_t hidden_links
 
     # `lock` guards this group, and is never held across a wait.
     pthread_mutex_t lock

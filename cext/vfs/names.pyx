@@ -17,6 +17,18 @@ from fusionpy._native.vfs.eviction cimport make_room
 from fusionpy._native.vfs.files cimport FileKey, adopt_file, find_file, read_key
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL, last_status
 
+# Names at an export's root that start like this are the server's own.
+HIDDEN_PREFIX = b".fusionpy-removed-"
+cdef Bytes hidden_prefix = Bytes(<const unsigned char*>HIDDEN_PREFIX, len(HIDDEN_PREFIX))
+
+
+cdef bint is_hidden(const File* folder, const Export* export, Bytes name) noexcept nogil:
+    return (
+        folder == export.root
+        and name.length >= hidden_prefix.length
+        and memcmp(name.data, hidden_prefix.data, hidden_prefix.length) == 0
+    )
+
 
 cdef int check_name(Bytes name) noexcept nogil:
     """Names are bytes: whatever a local folder could hold."""
@@ -119,7 +131,3 @@ cdef int look_up_parent(const Attempt* folder, const Export* export, File** pare
         close(descriptor)
         return wire.STATUS_STALE
     return file_of(descriptor, folder.file, True, parent)
-
-
-def status_of_name(bytes name):
-    return check_name(Bytes(<const unsigned char*>name, len(name)))

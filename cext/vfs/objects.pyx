@@ -8,22 +8,26 @@ import os
 from fusionpy.xdr.status import NfsError
 
 cimport cython
+from libc.stdint cimport uint8_t
 from posix.stat cimport S_IFDIR, S_IFREG
 from posix.time cimport timespec
 
 cimport wire
 from fusionpy._native.support.atomics cimport atomic_get, atomic_set
-from fusionpy._native.support.cursor cimport Bytes
+from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get_opaque
 from fusionpy._native.support.linux cimport pthread_mutex_lock, pthread_mutex_unlock
 from fusionpy._native.vfs.access cimport Attempt, begin_io, end_io
 from fusionpy._native.vfs.credentials cimport Caller, act_as_server
 from fusionpy._native.vfs.durability cimport close_clean_writer, sync_file
 from fusionpy._native.vfs.eviction cimport evict_bucket_of
+from fusionpy._native.vfs.exports cimport served, target_of_node
 from fusionpy._native.vfs.files cimport (
-    READING, WRITING, Direction, File, FileStatus, change_of, read_file_status, read_status, release_file,
+    READING, WRITING, Direction, File, FileKey, FileStatus, change_of, read_file_status, read_status,
+    release_file,
 )
-from fusionpy._native.vfs.names cimport file_of, look_up
-from fusionpy._native.vfs.outcomes cimport last_status
+from fusionpy._native.vfs.handles cimport put_file_handle
+from fusionpy._native.vfs.names cimport check_name, file_of, is_hidden, look_up
+from fusionpy._native.vfs.outcomes cimport ASK_FRONT_END, last_status
 
 
 cdef extern from "<sys/stat.h>" nogil:
@@ -53,6 +57,14 @@ cdef File* file_in(Object wrapper) except NULL:
     return wrapper.target.file
 
 
+def export_roots():
+    return [
+        wrap_target(target_of_node(&served.nodes[index]))
+        for index in range(served.node_count)
+        if served.nodes[index].export != NULL
+    ]
+
+
 @cython.final
 @cython.freelist(64)
 cdef class Object:
@@ -63,6 +75,27 @@ cdef class Object:
     def identity(self):
         """Equal for two objects exactly when they are one file, while either is held."""
         return <size_t>self.target.file or <size_t>self.target.node
+
+    @property
+    def key(self):
+        """Names the file whichever export reaches it, even after nothing holds it."""
+        cdef const FileKey* key = &file_in(self).key
+        return key.device, key.bytes[:key.length]
+
+    @property
+    def handle(self):
+        cdef uint8_t storage[4 + wire.NFS_MAX_HANDLE]
+        cdef Cursor out = cursor_over(storage, sizeof(storage))
+        cdef File* file = file_in(self)
+        put_file_handle(&out, self.target.export.id, &file.key)
+        out = cursor_over(storage, out.at)
+        cdef Bytes handle = get_opaque(&out, wire.NFS_MAX_HANDLE)
+        return handle.data[:handle.length]
+
+    @property
+    def export_root(self):
+        file_in(self)
+        return wrap_target(target_of_node(self.target.export.node))
 
     @property
     def format(self):
@@ -92,6 +125,13 @@ cdef class Object:
         """Names this very file, even a symlink, for system calls that refuse an O_PATH descriptor."""
         return f"/proc/self/fd/{file_in(self).path_descriptor}"
 
+    def check_name(self, bytes name not None):
+        """Raise unless a client may use the name in this folder."""
+        cdef Bytes text = Bytes(<const unsigned char*>name, len(name))
+        raise_unless_ok(check_name(text))
+        if self.target.file != NULL and is_hidden(self.target.file, self.target.export, text):
+            raise NfsError(wire.STATUS_ACCESS)
+
     def change(self):
         cdef FileStatus status
         raise_unless_ok(read_status(file_in(self).path_descriptor, &status))
@@ -114,6 +154,10 @@ cdef class Object:
         pthread_mutex_lock(&file.lock)
         file.denied_share = denied_share
         pthread_mutex_unlock(&file.lock)
+
+    def set_hidden_links(self, int count):
+        """Links that the server made for itself, which clients' link counts leave out."""
+        atomic_set(&file_in(self).hidden_links, count)
 
     def share_in_flight(self):
         """The kinds of I/O that are running now, as share bits."""
@@ -157,7 +201,7 @@ cdef class Object:
             outcome = read_file_status(attempt.file, &status)
             outcome = outcome or begin_io(&attempt, direction, has_open, True, &descriptor)
             act_as_server()
-        raise_unless_ok(outcome)
+        raise_unless_ok(wire.STATUS_LOCKED if outcome == ASK_FRONT_END else outcome)
         return descriptor
 
     def end_io(self, bint writing):

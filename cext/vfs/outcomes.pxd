@@ -12,6 +12,8 @@ cdef enum:
     REPLAYED = -7
     # To the metadata pool, only for a thread that can act as the caller.
     MOVE_TO_SWITCH_USER = -8
+    # Others' state may stand in the way of I/O without an open. The front end decides.
+    ASK_FRONT_END = -9
 
 cdef int status_of(int error_number) noexcept nogil
 cdef int last_status() noexcept nogil

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from fusionpy._native.protocol import attributes as native
 from fusionpy._native.protocol.calls import Call
+from fusionpy.nfs.conflicts import changing, permit_io
 from fusionpy.nfs.service import Service
 from fusionpy.vfs.attributes import SERVER_TIME, NewAttributes, Time, set_attributes
 from fusionpy.xdr import codec
@@ -12,7 +13,12 @@ from fusionpy.xdr.common import Attributes, bitmap_of, bits_of
 from fusionpy.xdr.constants import Attribute, Status
 from fusionpy.xdr.status import NfsError
 
-SUPPORTED = frozenset(Attribute) - {Attribute.ACL}
+SUPPORTED = frozenset(Attribute) - {
+    Attribute.ACL,
+    Attribute.CLONE_BLKSIZE,
+    Attribute.MODE_UMASK,
+    Attribute.XATTR_SUPPORT,
+}
 WRITE_ONLY = frozenset({Attribute.TIME_ACCESS_SET, Attribute.TIME_MODIFY_SET})
 # Not the times, which hold an exclusive create's verifier until the client sets them.
 AT_EXCLUSIVE_CREATE = frozenset({Attribute.SIZE, Attribute.MODE, Attribute.OWNER, Attribute.OWNER_GROUP})
@@ -95,8 +101,9 @@ def _read_time(data: bytes, offset: int) -> tuple[Time, int]:
 async def setattr_(service: Service, call: Call, arguments: wire.SetAttributes) -> wire.SetAttributesResult:
     new, file = read_new_attributes(arguments.attributes), call.current
     # The stateid matters only to a change of size (RFC 8881 section 18.30.3).
-    has_open = new.size is not None and call.check_io_stateid(arguments.stateid, file, True)
-    await service.workers.run(set_attributes, file, new, call.caller, has_open)
+    has_open = new.size is not None and permit_io(service, call, arguments.stateid, file, writing=True)
+    async with changing(service, file):
+        await service.workers.run(set_attributes, file, new, call.caller, has_open)
     return wire.SetAttributesResult(bitmap_of(bits_of(arguments.attributes.mask)))
 
 

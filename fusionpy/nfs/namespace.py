@@ -4,7 +4,6 @@ import os
 import stat
 
 from fusionpy._native.protocol.calls import Call, check_folder
-from fusionpy._native.vfs.names import status_of_name
 from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs.attributes import read_new_attributes
 from fusionpy.nfs.service import Service
@@ -22,8 +21,7 @@ _MAJORS, _MINORS = 1 << 12, 1 << 20
 
 def checked_name(folder: Object, text: bytes) -> Name:
     check_folder(folder)
-    if status := status_of_name(text):
-        raise NfsError(status)
+    folder.check_name(text)
     return Name(folder, text)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from fusionpy._native.protocol.calls import Call, check_regular
 from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs.attributes import AT_EXCLUSIVE_CREATE, read_new_attributes
-from fusionpy.nfs.namespace import change_since
+from fusionpy.nfs.namespace import change_since, checked_name
 from fusionpy.nfs.service import Restart, Service
 from fusionpy.state.opens import Open
 from fusionpy.vfs import namespace
@@ -54,7 +54,9 @@ async def open_(service: Service, call: Call, arguments: wire.Open) -> wire.Open
     _check_access(call, target, access)
 
     mode = (access, deny)
-    opened = service.opens.reserve(service.client_of(call), arguments.owner.name, target.file, mode, time.monotonic())
+    opened = service.opens.reserve(
+        service.client_of(call), arguments.owner.name, target.file, mode, time.monotonic()
+    )
     if deny or target.is_to_be_emptied:
         try:
             await _make_way(service, call, target, opened, deny)
@@ -111,7 +113,7 @@ async def _find_or_create(service: Service, call: Call, claim: wire.Claim, mode:
     attributes, attributes_set = _read_create_mode(mode)
     if call.found_status != Status.NOENT:
         return await _judge_existing(service, call, mode, attributes, attributes_set)
-    name = namespace.Name(call.current, claim.name)
+    name = checked_name(call.current, claim.name)
     if name.folder.is_read_only:
         raise NfsError(Status.ROFS)
     before = name.folder.change()
@@ -119,7 +121,9 @@ async def _find_or_create(service: Service, call: Call, claim: wire.Claim, mode:
         file = await service.workers.run(namespace.create, name, namespace.REGULAR, attributes, call.caller)
     except FileExistsError:
         raise Restart from None
-    return _Target(file, is_created=True, change=change_since(name.folder, before), attributes_set=attributes_set)
+    return _Target(
+        file, is_created=True, change=change_since(name.folder, before), attributes_set=attributes_set
+    )
 
 
 def _read_create_mode(mode: wire.CreateMode) -> tuple[NewAttributes, list[int]]:

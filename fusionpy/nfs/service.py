@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from fusionpy._native.protocol.calls import Call
+from fusionpy._native.vfs.objects import Object
 from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.opens import OpenTable
 from fusionpy.state.stateids import State
@@ -31,8 +32,9 @@ class Service:
         """Ask again after any await: the client may have gone meanwhile."""
         return self.clients.find(call.client_id, Status.BADSESSION)
 
-    def state_of(self, call: Call, stateid: Stateid, kind: type[_State], of_current_file: bool = True) -> _State:
-        state = self.client_of(call).states.get(call.check_stateid(stateid, of_current_file))
+    def state_of(self, call: Call, stateid: Stateid, kind: type[_State], file: Object | None) -> _State:
+        """The caller's state that the stateid names, which must be on `file` unless that is None."""
+        state = self.client_of(call).states.get(call.check_stateid(stateid, file))
         if not isinstance(state, kind):
             raise NfsError(Status.BAD_STATEID)
         return state

@@ -43,7 +43,9 @@ async def exchange_id(service: Service, call: Call, arguments: wire.ExchangeId) 
     )
 
 
-async def create_session(service: Service, call: Call, arguments: wire.CreateSession) -> wire.CreateSessionResult:
+async def create_session(
+    service: Service, call: Call, arguments: wire.CreateSession
+) -> wire.CreateSessionResult:
     client = service.clients.find(arguments.client_id)
     if not client.is_confirmed and client.principal != call.claimed_uid:
         raise NfsError(Status.CLID_INUSE)
@@ -100,7 +102,7 @@ async def bind_connection(service: Service, call: Call, arguments: wire.Binding)
 
 async def destroy_session(service: Service, call: Call, arguments: wire.DestroySession) -> None:
     session = service.clients.find_session(arguments.session_id)
-    if call.session_id == session.id and not call.is_last:
+    if call.slot and call.slot[0] == session.id and not call.is_last:
         raise NfsError(Status.NOT_ONLY_OP)
     if not session.published.is_bound(call.connection_id):
         raise NfsError(Status.CONN_NOT_BOUND_TO_SESSION)

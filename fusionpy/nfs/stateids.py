@@ -16,7 +16,7 @@ _WRITE = int(Share.WRITE)
 
 
 async def close(service: Service, call: Call, arguments: wire.Close) -> Stateid:
-    opened = service.state_of(call, arguments.stateid, Open)
+    opened = service.state_of(call, arguments.stateid, Open, call.current)
     opened.release()
     if opened.share & _WRITE and not opened.file.share & _WRITE:
         await service.workers.run(opened.file.object.close_clean_writer)
@@ -25,7 +25,7 @@ async def close(service: Service, call: Call, arguments: wire.Close) -> Stateid:
 
 
 async def open_downgrade(service: Service, call: Call, arguments: wire.OpenDowngrade) -> Stateid:
-    opened = service.state_of(call, arguments.stateid, Open)
+    opened = service.state_of(call, arguments.stateid, Open, call.current)
     opened.downgrade(arguments.access & ~(Want.MASK | Want.SIGNALS), arguments.deny)
     stateid = opened.advance()
     call.set_current_stateid(stateid)
@@ -41,12 +41,12 @@ def _status_of(call: Call, stateid: Stateid) -> int:
     if stateid.other == _SPECIAL:
         return Status.BAD_STATEID
     try:
-        call.check_stateid(stateid, False)
+        call.check_stateid(stateid, None)
     except NfsError as error:
         return error.status
     return Status.OK
 
 
 async def free_stateid(service: Service, call: Call, arguments: Stateid) -> None:
-    service.state_of(call, arguments, State, of_current_file=False)
+    service.state_of(call, arguments, State, None)
     raise NfsError(Status.LOCKS_HELD)

@@ -93,6 +93,13 @@ class OpenTable:
         # By the identity of their objects.
         self.files: dict[int, OpenFile] = {}
 
+    def settle_denials(self, target: Object, share: int, now: float) -> None:
+        """Before I/O that no open stands for."""
+        file = self.files.get(target.identity)
+        rivals = {other.client for other in file.opens.values() if other.deny & share} if file else set()
+        if not self._clients.remove_lapsed(rivals, now):
+            raise NfsError(Status.LOCKED)
+
     def reserve(self, client: Client, owner: bytes, target: Object, mode: Mode, now: float) -> Open:
         """Add the mode to the owner's open. The caller then advances its stateid, or takes the mode back."""
         access, deny = mode

@@ -143,7 +143,8 @@ def _optional(present: _Codec) -> _Codec:
         return present.decode(data, offset) if follows else (None, offset)
 
     return _Codec(
-        decode, lambda value: flag.encode(False) if value is None else flag.encode(True) + present.encode(value)
+        decode,
+        lambda value: flag.encode(False) if value is None else flag.encode(True) + present.encode(value),
     )
 
 

@@ -203,6 +203,7 @@ class Status(IntEnum):
     BADCHAR = 10040
     BADNAME = 10041
     BAD_RANGE = 10042
+    LOCK_NOTSUPP = 10043
     OP_ILLEGAL = 10044
     FILE_OPEN = 10046
     BADSESSION = 10052
@@ -224,6 +225,10 @@ class Status(IntEnum):
     WRONG_CRED = 10082
     WRONG_TYPE = 10083
     DELEG_REVOKED = 10087
+    UNION_NOTSUPP = 10090
+    OFFLOAD_NO_REQS = 10094
+    NOXATTR = 10095
+    XATTR2BIG = 10096
 
 
 class Attribute(IntEnum):
@@ -276,6 +281,9 @@ class Attribute(IntEnum):
     TIME_MODIFY_SET = 54
     MOUNTED_ON_FILEID = 55
     SUPPATTR_EXCLCREAT = 75
+    CLONE_BLKSIZE = 77
+    MODE_UMASK = 81
+    XATTR_SUPPORT = 82
 
 
 class FileType(IntEnum):
@@ -297,6 +305,9 @@ class Access(IntEnum):
     EXTEND = 0x08
     DELETE = 0x10
     EXECUTE = 0x20
+    XATTR_READ = 0x40
+    XATTR_WRITE = 0x80
+    XATTR_LIST = 0x100
 
 
 class Stability(IntEnum):
@@ -342,6 +353,26 @@ class ClaimBy(IntEnum):
 
 class OpenFlag(IntEnum):
     LOCKTYPE_POSIX = 0x04
+    PRESERVE_UNLINKED = 0x08
+    MAY_NOTIFY_LOCK = 0x20
+
+
+class SequenceFlag(IntEnum):
+    CALLBACK_PATH_DOWN = 0x001
+    RECALLABLE_STATE_REVOKED = 0x040
+    SESSION_CALLBACK_PATH_DOWN = 0x200
+    BACKCHANNEL_FAULT = 0x400
+
+
+class Callback(IntEnum):
+    """The callback program's version and procedure, and its operations."""
+
+    VERSION = 1
+    COMPOUND = 1
+    RECALL = 4
+    SEQUENCE = 11
+    NOTIFY_LOCK = 13
+    OFFLOAD = 15
 
 
 class ExchangeFlag(IntEnum):
