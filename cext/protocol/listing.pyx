@@ -153,7 +153,10 @@ cdef int list_folder(Listing* listing, Request* request, uint64_t cookie) noexce
     if folder < 0:
         return last_status()
     listing.subject.export = export
-    status = wire.STATUS_BAD_COOKIE if lseek(folder, cookie, SEEK_SET) < 0 else list_entries(listing, attempt.file, folder)
+    if lseek(folder, cookie, SEEK_SET) < 0:
+        status = wire.STATUS_BAD_COOKIE
+    else:
+        status = list_entries(listing, attempt.file, folder)
     close(folder)
     return status
 

@@ -14,7 +14,7 @@ from fusionpy._native.protocol.model cimport MAX_IO, Payload, Request, StateidVa
 from fusionpy._native.protocol.requests cimport reserve_pipe, reserve_reply
 from fusionpy._native.protocol.stateids cimport check_io_stateid, get_stateid
 from fusionpy._native.support.cursor cimport (
-    Cursor, get32, get64, padded, patch32, put32, put_opaque, put_padding, rewind, take,
+    Cursor, get32, get64, padded, patch32, put_opaque, put_padding, rewind, take,
 )
 from fusionpy._native.support.jobs cimport DATA_POOL, PROTOCOL_THREAD, Worker
 from fusionpy._native.support.linux cimport PATH_MAX, RWF_NOWAIT, preadv2, readlinkat

@@ -1,7 +1,7 @@
 """Steps from a folder to one neighbour, never through a symlink, a mount or the export's root."""
 
 from libc cimport errno
-from libc.string cimport memchr, memcmp, memcpy
+from libc.string cimport memchr, memcmp, memcpy, strlen
 from posix.fcntl cimport O_CLOEXEC
 from posix.stat cimport struct_stat
 from posix.unistd cimport X_OK, close
@@ -18,8 +18,9 @@ from fusionpy._native.vfs.files cimport FileKey, adopt_file, find_file, read_key
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL, last_status
 
 # Names at an export's root that start like this are the server's own.
-HIDDEN_PREFIX = b".fusionpy-removed-"
-cdef Bytes hidden_prefix = Bytes(<const unsigned char*>HIDDEN_PREFIX, len(HIDDEN_PREFIX))
+cdef const char* prefix_text = b".fusionpy-removed-"
+cdef Bytes hidden_prefix = Bytes(<const unsigned char*>prefix_text, strlen(prefix_text))
+HIDDEN_PREFIX = <bytes>prefix_text
 
 
 cdef bint is_hidden(const File* folder, const Export* export, Bytes name) noexcept nogil:

@@ -22,9 +22,7 @@ from fusionpy.xdr.status import NfsError
 logger = throttled_logger(__name__)
 
 _HANDLERS: dict[int, tuple[Handler, type[codec.Record]]] = {
-    op: (row.handler, typing.get_type_hints(row.handler)["arguments"])
-    for op, row in TABLE.items()
-    if row.handler
+    op: (row.handler, typing.get_type_hints(row.handler)["arguments"]) for op, row in TABLE.items() if row.handler
 }
 _DECISION: tuple[Handler, type[codec.Record]] = (decide_native_io, Nothing)
 

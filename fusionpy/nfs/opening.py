@@ -54,9 +54,7 @@ async def open_(service: Service, call: Call, arguments: wire.Open) -> wire.Open
     _check_access(call, target, access)
 
     mode = (access, deny)
-    opened = service.opens.reserve(
-        service.client_of(call), arguments.owner.name, target.file, mode, time.monotonic()
-    )
+    opened = service.opens.reserve(service.client_of(call), arguments.owner.name, target.file, mode, time.monotonic())
     if deny or target.is_to_be_emptied:
         try:
             await _make_way(service, call, target, opened, deny)
@@ -121,9 +119,7 @@ async def _find_or_create(service: Service, call: Call, claim: wire.Claim, mode:
         file = await service.workers.run(namespace.create, name, namespace.REGULAR, attributes, call.caller)
     except FileExistsError:
         raise Restart from None
-    return _Target(
-        file, is_created=True, change=change_since(name.folder, before), attributes_set=attributes_set
-    )
+    return _Target(file, is_created=True, change=change_since(name.folder, before), attributes_set=attributes_set)
 
 
 def _read_create_mode(mode: wire.CreateMode) -> tuple[NewAttributes, list[int]]:

@@ -43,9 +43,7 @@ async def exchange_id(service: Service, call: Call, arguments: wire.ExchangeId) 
     )
 
 
-async def create_session(
-    service: Service, call: Call, arguments: wire.CreateSession
-) -> wire.CreateSessionResult:
+async def create_session(service: Service, call: Call, arguments: wire.CreateSession) -> wire.CreateSessionResult:
     client = service.clients.find(arguments.client_id)
     if not client.is_confirmed and client.principal != call.claimed_uid:
         raise NfsError(Status.CLID_INUSE)

@@ -50,7 +50,8 @@ class Row:
 
 
 def _native(step: NativeStep, reply_bound: int, place: Place = Place.PROTOCOL_THREAD, **flags: Any) -> Row:
-    return Row(place, step, reply_bound=reply_bound, **{"needs_file": True} | flags)
+    flags.setdefault("needs_file", True)
+    return Row(place, step, reply_bound=reply_bound, **flags)
 
 
 def _front_end(handler: Handler, reply_bound: int, **flags: Any) -> Row:

@@ -112,9 +112,7 @@ class Listeners:
     def _accept_some(self, listener: socket.socket | VerbsListener) -> None:
         for _ in range(_ACCEPTS_PER_TURN):
             if len(self.peers) >= self._max_connections:
-                self._pause(
-                    listener, f"there are {len(self.peers)}, the most that the descriptor limit allows"
-                )
+                self._pause(listener, f"there are {len(self.peers)}, the most that the descriptor limit allows")
                 return
             try:
                 if not self._accepters[listener]():

@@ -29,7 +29,5 @@ def share_out(limit: int, threads: Threads) -> Budget:
     # An RDMA connection takes two descriptors, and so does a pipe.
     rest = limit - _FIXED - _PER_THREAD * thread_count - 2 * (connections + pipes * threads.protocol)
     if rest < _LEAST_FOR_FILES:
-        raise StartupError(
-            f"a limit of {limit} descriptors is too low for these threads; raise it with ulimit -n"
-        )
+        raise StartupError(f"a limit of {limit} descriptors is too low for these threads; raise it with ulimit -n")
     return Budget(connections, pipes, min(rest, _MOST_FOR_FILES))

@@ -85,9 +85,7 @@ class Server:
         for chore in (_expire_leases(clients), _close_idle_files(), _report_native_faults()):
             started.callback(asyncio.create_task(chore).cancel)
 
-    async def _start_files(
-        self, started: contextlib.AsyncExitStack, store: Store, share: budget.Budget
-    ) -> None:
+    async def _start_files(self, started: contextlib.AsyncExitStack, store: Store, share: budget.Budget) -> None:
         _grow_descriptor_table(share.for_files)
         files.set_descriptor_budget(share.for_files)
         handles.set_key(store.handle_key)

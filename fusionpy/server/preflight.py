@@ -75,9 +75,7 @@ def _check_export(path: str) -> _Identity:
     try:
         descriptor = os.open(path, os.O_PATH)
     except FileNotFoundError:
-        raise StartupError(
-            f"cannot export {path}: it does not exist; create it or correct the path"
-        ) from None
+        raise StartupError(f"cannot export {path}: it does not exist; create it or correct the path") from None
     except OSError as error:
         raise StartupError(f"cannot export {path}: {error.strerror}; correct the path") from None
     try:

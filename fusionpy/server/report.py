@@ -37,6 +37,4 @@ def _quote(word: str) -> str:
     if printable(word) == word:
         return shlex.quote(word)
     plain = set(range(0x20, 0x7F)) - set(b"\\'")
-    return (
-        "$'" + "".join(chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
-    )
+    return "$'" + "".join(chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

@@ -174,8 +174,7 @@ class Store:
     def _unusable(self, cause: str) -> StartupError:
         remedy = "free some space" if _is_full(self._directory) else "put that right"
         return StartupError(
-            f"cannot use the state directory {self._directory}: {cause};"
-            f" {remedy}, or choose another with --state-dir"
+            f"cannot use the state directory {self._directory}: {cause}; {remedy}, or choose another with --state-dir"
         )
 
     def _damaged(self, cause: str) -> StartupError:

@@ -38,9 +38,7 @@ def create(name: Name, kind: Kind, attributes: NewAttributes, caller: Caller) ->
     if mode is None:
         mode = _PRIVATE_FOLDER if kind.format == stat.S_IFDIR else _PRIVATE_FILE
     with made_stable(name.folder):
-        created = (
-            _make_regular(name, mode, caller) if kind == REGULAR else _make_other(name, kind, mode, caller)
-        )
+        created = _make_regular(name, mode, caller) if kind == REGULAR else _make_other(name, kind, mode, caller)
         # The mode is not set again: that would undo an inherited ACL or set-group-id bit.
         rest = dataclasses.replace(attributes, mode=None, size=attributes.size or None)
         set_attributes(created, rest, caller, has_open=True)
