@@ -7,8 +7,9 @@ from fusionpy._native.protocol.calls import Call, check_folder
 from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs.attributes import read_new_attributes
 from fusionpy.nfs.service import Service
-from fusionpy.vfs import namespace
-from fusionpy.vfs.namespace import Kind, Name
+from fusionpy.vfs import creation, namespace
+from fusionpy.vfs.creation import Kind
+from fusionpy.vfs.namespace import Name
 from fusionpy.xdr import files as wire
 from fusionpy.xdr.common import ChangeInfo, bitmap_of, bits_of
 from fusionpy.xdr.constants import Flavor, SecinfoStyle, Status
@@ -37,7 +38,7 @@ async def create(service: Service, call: Call, arguments: wire.Create) -> wire.C
     if attributes.size is not None:
         raise NfsError(Status.INVAL)
     before = name.folder.change()
-    call.set_current(await service.workers.run(namespace.create, name, kind, attributes, call.caller))
+    call.set_current(await service.workers.run(creation.create, name, kind, attributes, call.caller))
     return wire.CreateResult(change_since(name.folder, before), bitmap_of(bits_of(arguments.attributes.mask)))
 
 

@@ -12,7 +12,7 @@ from fusionpy.nfs.attributes import AT_EXCLUSIVE_CREATE, read_new_attributes
 from fusionpy.nfs.namespace import change_since, checked_name
 from fusionpy.nfs.service import Restart, Service
 from fusionpy.state.opens import Open
-from fusionpy.vfs import namespace
+from fusionpy.vfs import creation
 from fusionpy.vfs.attributes import NewAttributes, set_attributes
 from fusionpy.xdr import opens as wire
 from fusionpy.xdr.common import ChangeInfo, bitmap_of, bits_of
@@ -116,7 +116,7 @@ async def _find_or_create(service: Service, call: Call, claim: wire.Claim, mode:
         raise NfsError(Status.ROFS)
     before = name.folder.change()
     try:
-        file = await service.workers.run(namespace.create, name, namespace.REGULAR, attributes, call.caller)
+        file = await service.workers.run(creation.create, name, creation.REGULAR, attributes, call.caller)
     except FileExistsError:
         raise Restart from None
     return _Target(file, is_created=True, change=change_since(name.folder, before), attributes_set=attributes_set)

@@ -25,7 +25,7 @@ class DecodeError(ValueError):
     """The bytes are not a value of the type."""
 
 
-class Record(msgspec.Struct, frozen=True):
+class Record(msgspec.Struct):
     """An XDR structure: its fields in order."""
 
 
