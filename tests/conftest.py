@@ -29,9 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Drop the tests that are not meant for any of this run's transports."""
-    items[:] = [
-        item for item in items if not hasattr(item, "callspec") or item.callspec.params.get("transport", True)
-    ]
+    items[:] = [item for item in items if not hasattr(item, "callspec") or item.callspec.params.get("transport", True)]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -142,9 +140,7 @@ def start_server(
 
 
 @pytest.fixture
-def new_client(
-    server: ServerProcess, start_server: object, transport: str
-) -> Iterator[Callable[..., Client]]:
+def new_client(server: ServerProcess, start_server: object, transport: str) -> Iterator[Callable[..., Client]]:
     """Makes clients of the shared server or of `to`. Further options go to `Client.establish`.
 
     It depends on `start_server` so that clients leave before their servers stop.

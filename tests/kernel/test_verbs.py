@@ -12,13 +12,14 @@ from support.guest_machine import ADDRESS, DISK
 
 PROTOCOL_TESTS = Path(__file__).parents[1] / "protocol"
 VOLUME = f"{DISK}/verbs"
+UNUSED_PLUGINS = ("cacheprovider", "stepwise", "doctest", "junitxml", "pastebin", "unittest", "legacypath")
 
 
 def test_the_rdma_protocol_tests_pass_on_verbs(guest):
     files = sorted(map(str, PROTOCOL_TESTS.glob("test_rdma_*.py")))
     options = ["-m", "verbs", f"--verbs={ADDRESS}", f"--volume={VOLUME}", "-q", "--tb=short", "--durations=5"]
-    # Loading plugins and rewriting assertions would take longer than the tests, under emulation.
-    options += ["--assert=plain", "-p", "no:cacheprovider", "-p", "pytest_timeout"]
+    # Under emulation, loading every plugin would take longer than the tests.
+    options += ["-ppytest_timeout", *(f"-pno:{plugin}" for plugin in UNUSED_PLUGINS)]
     command = shlex.join([sys.executable, "-m", "pytest", *options, *files])
     job = guest.run(f"mkdir {VOLUME}; PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {command}", timeout=600, check=False)
     print(job.stdout, job.stderr)

@@ -91,9 +91,7 @@ def test_inval_for_machine_credential_protection_without_integrity(stranger):
 def test_a_session_is_acceptable_to_linux(stranger):
     record = exchange(stranger).value
     fore, back = Limits(operations=8), ops.BACKCHANNEL_LIMITS
-    session = stranger.bare(
-        ops.create_session(record.clientid, record.sequence, SessionFlag.PERSIST, fore)
-    ).value
+    session = stranger.bare(ops.create_session(record.clientid, record.sequence, SessionFlag.PERSIST, fore)).value
     assert session.sequence == record.sequence
     assert not session.flags & SessionFlag.PERSIST
     assert session.fore.header_padding == session.back.header_padding == 0
@@ -112,9 +110,7 @@ def test_a_greedy_session_is_cut_down(new_client):
     assert fore.cached_size <= 8192
 
 
-@pytest.mark.parametrize(
-    "limits", [Limits(request_size=20), Limits(response_size=20)], ids=["request", "reply"]
-)
+@pytest.mark.parametrize("limits", [Limits(request_size=20), Limits(response_size=20)], ids=["request", "reply"])
 def test_toosmall_for_a_channel_that_can_carry_nothing(stranger, limits):
     record = exchange(stranger).value
     creation = ops.create_session(record.clientid, record.sequence, fore=limits)

@@ -36,9 +36,7 @@ def test_more_large_transfers_than_there_are_buffers(new_client, folder, here):
             for offset, number in zip(offsets, numbers, strict=True)
         ]
         assert [reply.value.count for reply in client.pipeline(writes, depth)] == [MIB] * depth
-        reads = client.pipeline(
-            [[ops.putfh(handle), ops.read(offset, MIB, stateid)] for offset in offsets], depth
-        )
+        reads = client.pipeline([[ops.putfh(handle), ops.read(offset, MIB, stateid)] for offset in offsets], depth)
         return all(reply.value.data == block(number) for reply, number in zip(reads, numbers, strict=True))
 
     with ThreadPoolExecutor(len(clients)) as pool:
@@ -103,16 +101,12 @@ def test_a_client_that_reads_no_replies_starves_nobody(client, other, large):
     calls = [client.send(client.prepare(ops.putfh(large), ops.read(0, MIB), slot=slot)) for slot in range(64)]
     # One of these shares the stalled connection's protocol thread.
     for connection in [other.connect() for _ in range(4)]:
-        assert other.call(other.prepare(ops.putfh(large), ops.read(0, MIB)), connection).value.data == block(
-            0
-        )
+        assert other.call(other.prepare(ops.putfh(large), ops.read(0, MIB)), connection).value.data == block(0)
     assert all(call.wait().value.data == block(0) for call in calls)
 
 
 @pytest.mark.parametrize("operation", [ops.read(0, MIB), ops.write(0, block(0)), ops.open()], ids=repr)
-def test_a_client_that_vanishes_with_calls_in_flight_leaks_nothing(
-    server, new_client, client, large, operation
-):
+def test_a_client_that_vanishes_with_calls_in_flight_leaks_nothing(server, new_client, client, large, operation):
     for _ in range(4):
         vanishing = new_client()
         for slot in range(16):

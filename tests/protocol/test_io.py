@@ -103,10 +103,7 @@ def test_a_write_is_at_least_as_stable_as_asked(client, file, stable):
 
 def test_writes_and_commits_share_one_verifier(client, other, file):
     written = client.on(file, ops.write(0, b"data")).value
-    assert (
-        other.on(file, ops.write(0, PATTERN[:MIB], stable=Stable.FILE_SYNC)).value.verifier
-        == written.verifier
-    )
+    assert other.on(file, ops.write(0, PATTERN[:MIB], stable=Stable.FILE_SYNC)).value.verifier == written.verifier
     for offset, count in [(0, 0), (1, 2), (2**40, 4096)]:
         assert client.on(file, ops.commit(offset, count)).value == written.verifier
 

@@ -140,9 +140,7 @@ def test_exist_for_create(client, here, file):
 @pytest.mark.parametrize("text", [b"a", b"../\xff//x/.", b"t" * 1023], ids=len)
 def test_a_symlink_keeps_its_text(client, folder, here, text):
     # Linux sends a mode, which a symlink cannot have.
-    reply = client.on(
-        here, ops.symlink("link", text, mode=0o777), ops.readlink(), ops.getattr("type", "size")
-    )
+    reply = client.on(here, ops.symlink("link", text, mode=0o777), ops.readlink(), ops.getattr("type", "size"))
     assert reply[Op.READLINK] == os.readlink(os.fsencode(folder / "link")) == text
     assert reply[Op.GETATTR] == {"type": FileType.SYMLINK, "size": len(text)}
 

@@ -112,9 +112,7 @@ def test_inval_for_an_attribute_that_exclusive_create_cannot_set(client, folder,
 
 
 def test_only_one_of_many_racing_creates_wins(client, here):
-    creates = [
-        [ops.putfh(here), ops.open("new", how=ops.guarded(mode=0o644), owner=f"{n}")] for n in range(16)
-    ]
+    creates = [[ops.putfh(here), ops.open("new", how=ops.guarded(mode=0o644), owner=f"{n}")] for n in range(16)]
     statuses = [reply.status for reply in client.pipeline(creates, depth=16)]
     assert sorted(statuses) == [Status.OK] + [Status.EXIST] * 15
 

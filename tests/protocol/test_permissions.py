@@ -100,9 +100,7 @@ def test_interleaved_users_keep_their_own_rights(client, folder, file):
             client.send(client.prepare(ops.putfh(file), operation, slot=slot, user=user))
             for slot, user in enumerate(users)
         ]
-        assert [call.wait().status for call in calls] == [
-            Status.ACCESS if u == BOB else Status.OK for u in users
-        ]
+        assert [call.wait().status for call in calls] == [Status.ACCESS if u == BOB else Status.OK for u in users]
 
 
 def test_a_posix_acl_is_obeyed(client, folder, file):

@@ -10,7 +10,7 @@ from support.rdma_wire import MSG, NOMSG
 
 PATTERN = random.Random(4).randbytes(MIB)
 
-pytestmark = [pytest.mark.transports("soft", "verbs"), pytest.mark.verbs]
+pytestmark = pytest.mark.transports("soft", "verbs")
 
 
 @pytest.fixture
@@ -37,6 +37,7 @@ def test_a_read_chunk_of_any_length_with_or_without_padding(client, folder, file
             assert (folder / "file").read_bytes() == data
 
 
+@pytest.mark.verbs
 @pytest.mark.parametrize(
     ("size", "segment"), [(MIB, MIB), (MIB, 120 * KIB), (MIB - 1, 16 * KIB), (1000, 63), (16, 1)], ids=str
 )
@@ -62,6 +63,7 @@ def test_a_position_zero_chunk(client, folder, file, size, segment):
     assert (folder / "file").read_bytes() == PATTERN[:size]
 
 
+@pytest.mark.verbs
 @pytest.mark.parametrize(("size", "pad_read"), [(5001, False), (5001, True), (MIB, False)], ids=str)
 def test_a_position_zero_chunk_with_a_read_chunk(client, folder, file, size, pad_read):
     chunks = {"position_zero": 50, "read": size // 7, "pad_read": pad_read}
@@ -69,6 +71,7 @@ def test_a_position_zero_chunk_with_a_read_chunk(client, folder, file, size, pad
     assert (folder / "file").read_bytes() == PATTERN[:size]
 
 
+@pytest.mark.verbs
 @pytest.mark.parametrize(
     ("count", "offered", "used"),
     [
@@ -106,9 +109,7 @@ def test_a_write_chunk_without_segments_means_inline(client, file):
 
 def test_a_write_chunk_for_link_text(client, folder, here):
     (folder / "link").symlink_to("t" * 1001)
-    assert (
-        call(client, here, ops.lookup("link"), ops.readlink(), write=[600, 600])[Op.READLINK] == b"t" * 1001
-    )
+    assert call(client, here, ops.lookup("link"), ops.readlink(), write=[600, 600])[Op.READLINK] == b"t" * 1001
     assert lengths(client.connection.last.header.writes[0]) == [600, 401]
 
 
@@ -117,6 +118,7 @@ def test_only_the_first_read_uses_the_write_chunk(client, large):
     assert [result.data for result in reply.values(Op.READ)] == [PATTERN[:5001], PATTERN[9:110]]
 
 
+@pytest.mark.verbs
 @pytest.mark.parametrize(("count", "segment"), [(5001, 8192), (5001, 333), (MIB, 128 * KIB)], ids=str)
 def test_a_reply_chunk_holds_a_whole_padded_reply(client, large, count, segment):
     reply = call(client, large, ops.read(0, count), reply=split(count + 1000, segment))
@@ -127,10 +129,7 @@ def test_a_reply_chunk_holds_a_whole_padded_reply(client, large, count, segment)
 def test_a_reply_chunk_for_a_listing(client, folder, here):
     for number in range(100):
         (folder / f"{number:0100}").touch()
-    assert (
-        len(call(client, here, ops.readdir("size", maxcount=32 * KIB), reply=[4096] * 9)[Op.READDIR].entries)
-        == 100
-    )
+    assert len(call(client, here, ops.readdir("size", maxcount=32 * KIB), reply=[4096] * 9)[Op.READDIR].entries) == 100
     assert client.connection.last.header.kind == NOMSG
 
 
@@ -147,6 +146,7 @@ def test_replies_on_both_sides_of_the_inline_threshold(client, large):
     assert NOMSG in kinds
 
 
+@pytest.mark.verbs
 def test_every_kind_of_chunk_in_one_call(client, file):
     data = PATTERN[:70_001]
     steps = ops.write(0, data), ops.read(0, 50_001), ops.read(50_001, 20_000)
@@ -156,6 +156,7 @@ def test_every_kind_of_chunk_in_one_call(client, file):
     assert (header.kind, sum(lengths(header.writes[0]))) == (NOMSG, 50_001)
 
 
+@pytest.mark.verbs
 @pytest.mark.parametrize("cached", ["inline", "write", "reply"])
 def test_a_replay_on_a_new_connection_uses_the_new_chunks(client, folder, large, cached):
     forms = {"inline": Chunks(), "write": Chunks(write=[1000, 1001, 4]), "reply": Chunks(reply=[700] * 5)}
@@ -167,6 +168,7 @@ def test_a_replay_on_a_new_connection_uses_the_new_chunks(client, folder, large,
         assert client.call(request, chunks=chunks) == original
 
 
+@pytest.mark.verbs
 def test_a_long_replay_on_a_new_connection_uses_the_new_reply_chunk(client, folder, here):
     for number in range(40):
         (folder / f"{number:0100}").touch()

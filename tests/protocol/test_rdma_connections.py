@@ -20,7 +20,6 @@ def test_the_servers_private_data_is_where_linux_looks(client):
     assert client.connection.fabric.peer_private_data[:8] == bytes.fromhex("f6ab0e18 01 01 03 03")
 
 
-@pytest.mark.verbs
 @pytest.mark.parametrize(
     ("private_data", "threshold"),
     [
@@ -97,8 +96,7 @@ def test_more_segments_in_flight_than_a_send_queue_holds(client, folder, file):
     (folder / "file").write_bytes(data := os.urandom(6400))
     chunks = Chunks(write=[100] * 64, one_handle=True)
     calls = [
-        client.send(client.prepare(ops.putfh(file), ops.read(0, 6400), slot=slot), chunks=chunks)
-        for slot in range(48)
+        client.send(client.prepare(ops.putfh(file), ops.read(0, 6400), slot=slot), chunks=chunks) for slot in range(48)
     ]
     assert all(call.wait().value.data == data for call in calls)
 
@@ -109,9 +107,7 @@ def test_more_segments_in_flight_than_a_send_queue_holds(client, folder, file):
     [
         pytest.param(ops.read(0, 9), Chunks(), False, id="no handle"),
         pytest.param(ops.read(0, 9), Chunks(write=[12]), True, id="write"),
-        pytest.param(
-            ops.read(0, 9), Chunks(write=[4, 4, 4], one_handle=True), True, id="one handle, three segments"
-        ),
+        pytest.param(ops.read(0, 9), Chunks(write=[4, 4, 4], one_handle=True), True, id="one handle, three segments"),
         pytest.param(ops.read(0, 9), Chunks(write=[9, 4]), False, id="with a pad segment"),
         pytest.param(ops.read(0, 9), Chunks(reply=[512]), True, id="unused reply"),
         pytest.param(ops.write(0, b"data"), Chunks(read=KIB), True, id="read"),
@@ -125,9 +121,7 @@ def test_a_calls_only_handle_is_invalidated(client, file, operation, chunks, inv
 
 
 @pytest.mark.verbs
-@pytest.mark.parametrize(
-    "private_data", [b"", PrivateData(invalidation=False).encode()], ids=["none", "flag off"]
-)
+@pytest.mark.parametrize("private_data", [b"", PrivateData(invalidation=False).encode()], ids=["none", "flag off"])
 def test_no_invalidation_unless_the_client_offers_it(client, file, private_data):
     client.reconnect(private_data=private_data)
     client.call(client.prepare(ops.putfh(file), ops.read(0, 9)), chunks=Chunks(write=[12])).checked()

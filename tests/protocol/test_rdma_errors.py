@@ -10,7 +10,7 @@ from support.xdr import u32
 
 HUGE = 0xFFFFFFFF
 
-pytestmark = [pytest.mark.transports("soft", "verbs"), pytest.mark.verbs]
+pytestmark = pytest.mark.transports("soft", "verbs")
 
 
 def fault(client, xid):
@@ -38,16 +38,13 @@ def moved(position):
 
 
 def resized(length):
-    return lambda header: header._replace(
-        reads=[(at, part._replace(length=length)) for at, part in header.reads]
-    )
+    return lambda header: header._replace(reads=[(at, part._replace(length=length)) for at, part in header.reads])
 
 
+@pytest.mark.verbs
 def test_err_vers(client, file):
     for version in (0, 2):
-        error = send_spoiled(
-            client, file, lambda header, version=version: header._replace(version=version), Chunks()
-        )
+        error = send_spoiled(client, file, lambda header, version=version: header._replace(version=version), Chunks())
         assert (error.fault, error.versions) == (RdmaFault.ERR_VERS, (1, 1))
 
 
@@ -80,6 +77,7 @@ def test_err_chunk_for_a_bad_header(client, folder, file, spoil, chunks):
     assert (folder / "file").read_bytes() == b"0123456789"
 
 
+@pytest.mark.verbs
 def test_err_chunk_for_a_header_cut_at_every_length(client):
     connection, segment = client.connection, Segment(1, 8, 0)
     header = Header(0, MSG, [(40, segment)], [[segment]], [segment])
@@ -90,6 +88,7 @@ def test_err_chunk_for_a_header_cut_at_every_length(client):
         assert fault(client, call.xid).fault == RdmaFault.ERR_CHUNK, length
 
 
+@pytest.mark.verbs
 def test_a_message_shorter_than_a_header_is_discarded(client):
     # More of them than there are credits, so each receive must have been posted again.
     for length in [*range(1, 28)] * 6:
@@ -109,6 +108,7 @@ def test_err_chunk_for_a_reply_that_fits_nowhere(client, folder, file, chunks):
     assert fault(client, pending.request.call.xid).fault == RdmaFault.ERR_CHUNK
 
 
+@pytest.mark.verbs
 def test_a_write_chunk_that_is_too_small_is_not_overrun(client, file):
     request = client.prepare(ops.putfh(file), ops.read(0, 10))
     try:
@@ -134,9 +134,7 @@ def test_a_read_chunk_shorter_than_its_length_word_writes_nothing(client, folder
 
 def test_two_read_chunks_are_placed_right_or_refused(client, folder, file):
     """RFC 8267 obliges a server to take only one."""
-    request = client.prepare(
-        ops.putfh(file), ops.write(0, b"a" * 5001), ops.write(5001, b"b" * 5002), ops.getfh()
-    )
+    request = client.prepare(ops.putfh(file), ops.write(0, b"a" * 5001), ops.write(5001, b"b" * 5002), ops.getfh())
     try:
         client.call(request, chunks=Chunks(read=2000)).checked()
         expected = b"a" * 5001 + b"b" * 5002
@@ -145,14 +143,16 @@ def test_two_read_chunks_are_placed_right_or_refused(client, folder, file):
     assert (folder / "file").read_bytes() == expected
 
 
+@pytest.mark.verbs
 @pytest.mark.transports("verbs")
 @pytest.mark.parametrize("operation", [ops.read(0, 10), ops.write(0, b"data")], ids=repr)
-def test_a_revoked_key_ends_only_its_connection(server, client, folder, file, operation):
+def test_a_wrong_key_ends_only_its_connection(server, client, folder, file, operation):
     connection = client.connect()
     call = client.prepare(ops.putfh(file), operation, slot=1).call
     header, inline = connection.offer(call, Chunks(read=KIB, write=[12]))
-    for segment in [*header.writes[0], *(segment for _, segment in header.reads)]:
-        connection.fabric.release(segment)
+    reads = [(position, segment._replace(handle=segment.handle ^ 0x80)) for position, segment in header.reads]
+    writes = [[segment._replace(handle=segment.handle ^ 0x80) for segment in header.writes[0]]]
+    header = header._replace(reads=reads, writes=writes)
     server.wait_for(connections=2)
     connection.fabric.send(header.encode() + inline)
     server.wait_for(connections=1, requests=0)

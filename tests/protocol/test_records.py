@@ -41,9 +41,7 @@ def test_a_record_may_trickle_in(client, other, file):
 def test_small_and_large_records_may_come_together(client, folder, file):
     sizes = [1, 70_000, 3, 4096, MIB, 2, 16_000, 300_001] * 3
     pieces = [(sum(sizes[:slot]), os.urandom(size)) for slot, size in enumerate(sizes)]
-    requests = [
-        client.prepare(ops.putfh(file), ops.write(*piece), slot=slot) for slot, piece in enumerate(pieces)
-    ]
+    requests = [client.prepare(ops.putfh(file), ops.write(*piece), slot=slot) for slot, piece in enumerate(pieces)]
     client.connection.stream.send(b"".join(record(request.call.message) for request in requests))
     assert [Pending(client, client.connection, request).wait().value.count for request in requests] == sizes
     assert (folder / "file").read_bytes() == b"".join(data for _, data in pieces)

@@ -92,9 +92,7 @@ def test_sigterm_answers_running_calls_and_exits_zero(start_server, new_client, 
     client, idle = new_client(server), new_client(server)
     here = client.handle(folder)
     file = client.create(here, "file")
-    write = client.prepare(
-        ops.putfh(file.handle), ops.write(0, b"drained", file.stateid), ops.commit(), slot=0
-    )
+    write = client.prepare(ops.putfh(file.handle), ops.write(0, b"drained", file.stateid), ops.commit(), slot=0)
     create = client.prepare(ops.putfh(here), ops.create("a"), ops.create("b"), slot=1)
     with frozen(volume):
         calls = [client.send(write), client.send(create)]

@@ -15,9 +15,7 @@ def test_sequence_echoes_the_call_and_offers_the_whole_table(client):
 def test_every_slot_counts_on_its_own(client):
     slots = client.session.fore.slots
     replies = client.pipeline([[ops.putrootfh()]] * (2 * slots), depth=slots)
-    assert [reply[Op.SEQUENCE].sequence for reply in replies] == [2] + [1] * (slots - 1) + [3] + [2] * (
-        slots - 1
-    )
+    assert [reply[Op.SEQUENCE].sequence for reply in replies] == [2] + [1] * (slots - 1) + [3] + [2] * (slots - 1)
 
 
 def test_badsession_for_an_unknown_session(client):
@@ -169,9 +167,7 @@ def test_seq_false_retry_for_another_user(client, file):
 
 
 @pytest.mark.parametrize("original_connection", ["stays", "drops"])
-@pytest.mark.parametrize(
-    "operation", [ops.create("once"), ops.open("once", how=ops.guarded(mode=0o644))], ids=repr
-)
+@pytest.mark.parametrize("operation", [ops.create("once"), ops.open("once", how=ops.guarded(mode=0o644))], ids=repr)
 def test_a_retry_waits_for_the_running_original(server, volume, client, here, operation, original_connection):
     request = client.prepare(ops.putfh(here), operation, cache=True)
     first, second = client.connect(), client.connect()

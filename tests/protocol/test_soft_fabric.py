@@ -60,9 +60,7 @@ def test_a_bad_frame(client, data):
 @pytest.mark.parametrize("length", [0, 4999, 5001])
 def test_a_read_response_of_the_wrong_length(client, folder, file, length):
     connection = client.connect()
-    client.send(
-        client.prepare(ops.putfh(file), ops.write(0, bytes(5000))), connection, chunks=Chunks(read=MIB)
-    )
+    client.send(client.prepare(ops.putfh(file), ops.write(0, bytes(5000))), connection, chunks=Chunks(read=MIB))
     kind, _, asked, _ = connection.fabric.read_frame_header()
     assert (kind, asked) == (Frame.READ_REQUEST, 5000)
     assert closed_after(connection.fabric.stream, frame(Frame.READ_RESPONSE, bytes(length)))

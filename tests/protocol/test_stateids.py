@@ -59,9 +59,7 @@ def test_bad_stateid_for_any_altered_byte(client, file, stateid):
 
 @pytest.mark.parametrize("special", [ANONYMOUS, BYPASS], ids=["anonymous", "bypass"])
 def test_special_stateids_serve_for_io_but_name_no_open(client, file, special):
-    reply = client.on(
-        file, ops.write(0, b"x", special), ops.setattr(special, size=2), ops.read(0, 9, special)
-    )
+    reply = client.on(file, ops.write(0, b"x", special), ops.setattr(special, size=2), ops.read(0, 9, special))
     assert reply.value.data == b"x1"
     assert client.on(file, ops.close(special)).status == Status.BAD_STATEID
     assert client.on(file, ops.open_downgrade(special, Share.READ)).status == Status.BAD_STATEID

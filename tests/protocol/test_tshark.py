@@ -51,14 +51,10 @@ def exercise(client, folder):
     client.bare(ops.bind_conn_to_session(client.session.id)).checked()
     client.compound(ops.backchannel_ctl())
     everything = ops.getattr(*attributes.READABLE)
-    client.run(
-        ops.putpubfh(), ops.putrootfh(), everything, ops.readdir("type", "fsid"), ops.secinfo_no_name()
-    )
+    client.run(ops.putpubfh(), ops.putrootfh(), everything, ops.readdir("type", "fsid"), ops.secinfo_no_name())
 
     here = client.handle(folder)
-    for name, how in enumerate(
-        (ops.unchecked(), ops.guarded(), ops.exclusive(bytes(8)), ops.exclusive_4_1(bytes(8)))
-    ):
+    for name, how in enumerate((ops.unchecked(), ops.guarded(), ops.exclusive(bytes(8)), ops.exclusive_4_1(bytes(8)))):
         opening = ops.open(f"{name}", Share.BOTH | ops.WANT_NO_DELEGATION, how=how)
         client.on(here, opening, ops.close(CURRENT)).checked()
     client.open(here, "0", Share.READ | ops.WANT_NO_DELEGATION)
@@ -66,12 +62,8 @@ def exercise(client, folder):
     for size in (1, 4099, MIB):
         client.on(file, ops.write(0, bytes(size), stateid), ops.commit()).checked()
         client.on(file, ops.read(0, size, stateid), everything).checked()
-    client.on(
-        file, ops.setattr(stateid, size=1, mode=0o600), ops.verify(size=1), ops.nverify(size=2)
-    ).checked()
-    client.on(
-        file, ops.access(), ops.test_stateid([stateid]), ops.open_downgrade(stateid, Share.READ)
-    ).checked()
+    client.on(file, ops.setattr(stateid, size=1, mode=0o600), ops.verify(size=1), ops.nverify(size=2)).checked()
+    client.on(file, ops.access(), ops.test_stateid([stateid]), ops.open_downgrade(stateid, Share.READ)).checked()
     client.on(file, ops.savefh(), ops.putfh(here), ops.link("alias"), ops.restorefh()).checked()
     client.on(here, ops.create("sub"), ops.create("fifo", FileType.FIFO), everything).checked()
     client.on(here, ops.lookup("sub"), ops.lookupp(), ops.symlink("link", b"text!"), ops.readlink()).checked()

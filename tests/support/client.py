@@ -146,9 +146,7 @@ class Client:
 
     def handle(self, path: Path) -> bytes:
         """Walk from the pseudo root to the server's `path`."""
-        return self.run(
-            ops.putrootfh(), *(ops.lookup(os.fsencode(name)) for name in path.parts[1:]), ops.getfh()
-        )
+        return self.run(ops.putrootfh(), *(ops.lookup(os.fsencode(name)) for name in path.parts[1:]), ops.getfh())
 
     def lookup(self, folder: bytes, name: ops.Name, **options: Any) -> bytes:
         return self.on(folder, ops.lookup(name), ops.getfh(), **options).value

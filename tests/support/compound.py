@@ -74,9 +74,7 @@ def _read_result(reader: Reader, operation: Operation) -> Result:
     return Result(code, status, value)
 
 
-def make_request(
-    operations: Sequence[Operation], credential: bytes, minor_version: int, tag: bytes = b""
-) -> Request:
+def make_request(operations: Sequence[Operation], credential: bytes, minor_version: int, tag: bytes = b"") -> Request:
     call = make_call(1, opaque(tag) + u32(minor_version, len(operations)), credential=credential)
     parts, position, placeable = [call.message], len(call.message), []
     for operation in operations:

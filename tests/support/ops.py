@@ -140,9 +140,7 @@ def getattr(*names: str | int) -> Operation:
 
 def setattr(stateid: Stateid = ANONYMOUS, encoded: bytes | None = None, **values: Any) -> Operation:
     arguments = stateid.encode() + (encoded or attributes.encode(values))
-    return Operation(
-        Op.SETATTR, arguments, attributes.read_mask, lambda reader, _: attributes.read_mask(reader)
-    )
+    return Operation(Op.SETATTR, arguments, attributes.read_mask, lambda reader, _: attributes.read_mask(reader))
 
 
 def verify(**values: Any) -> Operation:
@@ -156,9 +154,7 @@ def nverify(**values: Any) -> Operation:
 # Folders
 
 
-def create(
-    name: Name, kind: int = FileType.DIRECTORY, device: tuple[int, ...] = (), **values: Any
-) -> Operation:
+def create(name: Name, kind: int = FileType.DIRECTORY, device: tuple[int, ...] = (), **values: Any) -> Operation:
     arguments = u32(kind, *device) + opaque(name) + attributes.encode(values)
     return Operation(Op.CREATE, arguments, results.Created.read)
 
@@ -272,9 +268,7 @@ def read(offset: int, count: int, stateid: Stateid = ANONYMOUS) -> Operation:
 
 def write(offset: int, data: bytes, stateid: Stateid = ANONYMOUS, stable: int = Stable.UNSTABLE) -> Operation:
     head = stateid.encode() + u64(offset) + u32(stable)
-    return Operation(
-        Op.WRITE, head + opaque(data), results.Written.read, placeable=(len(head) + 4, len(data))
-    )
+    return Operation(Op.WRITE, head + opaque(data), results.Written.read, placeable=(len(head) + 4, len(data)))
 
 
 def commit(offset: int = 0, count: int = 0) -> Operation:

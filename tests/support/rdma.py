@@ -101,9 +101,7 @@ class RdmaConnection(Connection):
             if chunks.one_handle:
                 regions.append(whole := self.fabric.register(content, writable))
                 return [Segment(whole.handle, length, whole.offset + start) for start, length in spans]
-            segments = [
-                self.fabric.register(content[start : start + size], writable) for start, size in spans
-            ]
+            segments = [self.fabric.register(content[start : start + size], writable) for start, size in spans]
             regions.extend(segments)
             return segments
 

@@ -16,7 +16,9 @@ from support.rpc import PATIENCE, Disconnected
 
 _RECEIVES = 128 + 16
 _SENDS = 64
-_SEND_SIZE = 8192
+_SEND_SIZE = 4096
+# Soft-RoCE hands over the kernel's flag, which has another value than libibverbs' own.
+_WITH_INVALIDATE = enums.IBV_WC_WITH_INV | 1 << 2
 
 
 class VerbsFabric:
@@ -138,7 +140,7 @@ class VerbsFabric:
                 continue
             message = self._inbox.read(completion.byte_len, completion.wr_id * self._receive_size)
             # The invalidated key shares a union with the immediate data.
-            invalidated = completion.imm_data if completion.wc_flags & enums.IBV_WC_WITH_INV else None
+            invalidated = completion.imm_data if completion.wc_flags & _WITH_INVALIDATE else None
             self._messages.append((message, invalidated))
             self._post_receive(completion.wr_id)
         if not count:
