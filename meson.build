@@ -44,6 +44,7 @@ extensions = {
     'outcomes',
     'pipes',
     'pools',
+    'watching',
   ],
   'protocol': [
     'attributes',

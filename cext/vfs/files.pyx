@@ -102,8 +102,8 @@ cdef int read_file_status(File* file, FileStatus* status) noexcept nogil:
     cdef int failure = read_status(file.path_descriptor, status)
     if failure:
         return failure
-    status.stat.st_nlink -= min(<int64_t>status.stat.st_nlink, atomic_get(&file.hidden_links))
     if status.stat.st_nlink:
+        status.stat.st_nlink -= min(<int64_t>status.stat.st_nlink, atomic_get(&file.hidden_links))
         return wire.STATUS_OK
     # Our descriptor keeps a removed file alive. Only an open may keep it reachable.
     atomic_set(&file.is_unlinked, True)

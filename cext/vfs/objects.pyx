@@ -20,7 +20,7 @@ from fusionpy._native.vfs.access cimport Attempt, begin_io, end_io
 from fusionpy._native.vfs.credentials cimport Caller, act_as_server
 from fusionpy._native.vfs.durability cimport close_clean_writer, sync_file
 from fusionpy._native.vfs.eviction cimport evict_bucket_of
-from fusionpy._native.vfs.exports cimport served, target_of_node
+from fusionpy._native.vfs.exports cimport copy_target, served, target_of_node
 from fusionpy._native.vfs.files cimport (
     READING, WRITING, Direction, File, FileKey, FileStatus, change_of, read_file_status, read_status,
     release_file,
@@ -124,6 +124,19 @@ cdef class Object:
     def path(self):
         """Names this very file, even a symlink, for system calls that refuse an O_PATH descriptor."""
         return f"/proc/self/fd/{file_in(self).path_descriptor}"
+
+    @property
+    def has_writer(self):
+        """Whether the server holds a writable descriptor."""
+        cdef File* file = file_in(self)
+        pthread_mutex_lock(&file.lock)
+        cdef bint has_writer = file.descriptors[<int>WRITING] >= 0
+        pthread_mutex_unlock(&file.lock)
+        return has_writer
+
+    def copy(self):
+        """A reference that outlives this one's `discard`."""
+        return wrap_target(copy_target(&self.target))
 
     def check_name(self, bytes name not None):
         """Raise unless a client may use the name in this folder."""

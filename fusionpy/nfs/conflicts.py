@@ -8,7 +8,8 @@ from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs.service import Restart, Service
 from fusionpy.xdr.common import Nothing, Stateid
-from fusionpy.xdr.constants import Op, Share
+from fusionpy.xdr.constants import Op, Share, Status
+from fusionpy.xdr.status import NfsError
 
 
 def permit_io(service: Service, call: Call, stateid: Stateid, file: Object, *, writing: bool) -> bool:
@@ -20,16 +21,24 @@ def permit_io(service: Service, call: Call, stateid: Stateid, file: Object, *, w
 
 
 async def decide_native_io(service: Service, call: Call, arguments: Nothing) -> None:
-    """A READ or WRITE with no open has met a share reservation or the grace period."""
+    """A READ or WRITE with no open has met a share reservation or the grace period.
+
+    A delegation needs no decision: its lease refuses the WRITE's descriptor, which gives DELAY and a recall.
+    """
     _permit_io_without_open(service, call.current, call.opcode == Op.WRITE)
     raise Restart
 
 
 def _permit_io_without_open(service: Service, file: Object, writing: bool) -> None:
+    if service.grace.is_on:
+        raise NfsError(Status.GRACE)
     service.opens.settle_denials(file, Share.WRITE if writing else Share.READ, time.monotonic())
 
 
 @contextlib.asynccontextmanager
-async def changing(service: Service, *files: Object) -> AsyncIterator[None]:
-    """Surrounds a change to the files' data, attributes or names."""
-    yield
+async def changing(service: Service, *files: Object | None) -> AsyncIterator[None]:
+    """Surrounds a change to the files' data, attributes or names. None of them is delegated meanwhile."""
+    present = [file for file in files if file is not None]
+    with service.delegations.withheld(present):
+        await service.recalls.clear(*present)
+        yield

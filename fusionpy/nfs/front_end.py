@@ -76,6 +76,8 @@ class FrontEnd:
         try:
             arguments, length = codec.decode(argument_type, call.arguments())
             result = await handler(self._service, call, arguments)
+            if self._service.records.is_writing and TABLE[Op(call.opcode)].changes_state:
+                await self._service.records.written()
             if result is not None:
                 body = codec.encode(result)
         except Restart:

@@ -6,6 +6,7 @@ import stat
 from fusionpy._native.protocol.calls import Call, check_folder
 from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs.attributes import read_new_attributes
+from fusionpy.nfs.conflicts import changing
 from fusionpy.nfs.service import Service
 from fusionpy.vfs import creation, namespace
 from fusionpy.vfs.creation import Kind
@@ -68,23 +69,35 @@ async def link(service: Service, call: Call, arguments: wire.Name) -> ChangeInfo
         raise NfsError(Status.ISDIR)
     name = checked_name(call.current, arguments.name)
     _require_one_export(file, name.folder)
-    before = name.folder.change()
-    await service.workers.run(namespace.link, file, name, call.caller)
+    # Only the server's hidden link is left, and a removed file gets no new name.
+    if service.preserved.is_kept(file):
+        raise NfsError(Status.NOENT)
+    async with changing(service, file):
+        before = name.folder.change()
+        await service.workers.run(namespace.link, file, name, call.caller)
     return change_since(name.folder, before)
 
 
 async def remove(service: Service, call: Call, arguments: wire.Name) -> ChangeInfo:
     name = checked_name(call.current, arguments.name)
-    before = name.folder.change()
-    await service.workers.run(namespace.remove, name, call.take_found(), call.caller)
+    victim = call.take_found()
+    async with service.preserved.freeing(victim), changing(service, victim), service.preserved.keeping(victim):
+        before = name.folder.change()
+        await service.workers.run(namespace.remove, name, victim.format, call.caller)
     return change_since(name.folder, before)
 
 
 async def rename(service: Service, call: Call, arguments: wire.Rename) -> wire.RenameResult:
     old, new = checked_name(call.saved, arguments.old_name), checked_name(call.current, arguments.new_name)
     _require_one_export(old.folder, new.folder)
-    old_before, new_before = old.folder.change(), new.folder.change()
-    await service.workers.run(namespace.rename, old, new, call.caller)
+    moved, replaced = await service.workers.run(namespace.find_all, (old, new), call.caller)
+    async with (
+        service.preserved.freeing(replaced),
+        changing(service, moved, replaced),
+        service.preserved.keeping(replaced),
+    ):
+        old_before, new_before = old.folder.change(), new.folder.change()
+        await service.workers.run(namespace.rename, old, new, call.caller)
     return wire.RenameResult(change_since(old.folder, old_before), change_since(new.folder, new_before))
 
 

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 
 from fusionpy._native.protocol.calls import Call, check_regular
 from fusionpy._native.vfs.objects import Object
+from fusionpy.nfs import delegations
 from fusionpy.nfs.attributes import AT_EXCLUSIVE_CREATE, read_new_attributes
 from fusionpy.nfs.namespace import change_since, checked_name
 from fusionpy.nfs.service import Restart, Service
+from fusionpy.state.delegations import Delegation
 from fusionpy.state.opens import Open
 from fusionpy.vfs import creation
 from fusionpy.vfs.attributes import NewAttributes, set_attributes
@@ -22,66 +24,72 @@ from fusionpy.xdr.status import NfsError
 _NO_CHANGE = ChangeInfo(False, 0, 0)
 _POLL_SECONDS = 0.001
 # As plain numbers, which are several times faster than members of an enumeration.
-_WRITE, _BOTH, _WISHES = int(Share.WRITE), int(Share.BOTH), int(Want.MASK)
-_VALID_ACCESS = _BOTH | _WISHES | Want.SIGNALS
-_REFUSALS: dict[int, wire.Delegation] = {
-    0: wire.NoDelegation(),
-    Want.NO_DELEGATION: wire.NoDelegationBecause(wire.NotWanted()),
-    Want.CANCEL: wire.NoDelegationBecause(wire.WishCancelled()),
-}
-_NO_RESOURCES = wire.NoDelegationBecause(wire.NoResources())
+_READ, _WRITE, _BOTH = int(Share.READ), int(Share.WRITE), int(Share.BOTH)
+_VALID_ACCESS = _BOTH | Want.MASK | Want.SIGNALS
+_FLAGS = OpenFlag.LOCKTYPE_POSIX | OpenFlag.PRESERVE_UNLINKED
+_FLAGS_WITH_CALLBACKS = _FLAGS | OpenFlag.MAY_NOTIFY_LOCK
 
 
 @dataclass(slots=True)
 class _Target:
     file: Object
-    # Whoever creates a file has it open whatever its mode.
-    is_created: bool = False
+    # Whoever creates a file has it open whatever its mode. So has an owner who had it open before.
+    is_granted: bool = False
     is_to_be_emptied: bool = False
-    change: ChangeInfo = _NO_CHANGE
+    change: ChangeInfo = field(default_factory=lambda: _NO_CHANGE)
     attributes_set: list[int] = field(default_factory=list)
+    # The change values of the folder and of the file, if they are later than the native step's.
+    changes: tuple[int, int] | None = None
 
 
 async def open_(service: Service, call: Call, arguments: wire.Open) -> wire.OpenResult:
-    access, deny = arguments.access & _BOTH, arguments.deny
+    mode = access, deny = arguments.access & _BOTH, arguments.deny
     if not access or arguments.access & ~_VALID_ACCESS or deny > _BOTH:
         raise NfsError(Status.INVAL)
-    _check_claim(service, call, arguments)
-    if isinstance(arguments.how, wire.OpenOrCreate):
-        target = await _find_or_create(service, call, arguments.claim, arguments.how.mode)
-    else:
-        target = _Target(call.take_found())
+    target = await _find_target(service, call, arguments)
     _check_access(call, target, access)
+    may_delegate = delegations.is_possible(service, call, arguments)
+    if may_delegate and target.file.has_writer and target.file.identity not in service.opens.files:
+        await service.workers.run(target.file.close_clean_writer)
+    if access & _WRITE or deny & _READ or target.is_to_be_emptied:
+        await service.recalls.clear(target.file)
 
-    mode = (access, deny)
-    opened = service.opens.reserve(service.client_of(call), arguments.owner.name, target.file, mode, time.monotonic())
+    client = service.client_of(call)
+    opened = service.opens.reserve(client, arguments.owner.name, target.file, mode, time.monotonic())
     if deny or target.is_to_be_emptied:
         try:
             await _make_way(service, call, target, opened, deny)
         except BaseException:
             opened.take_back(mode)
             raise
+    if client.has_finished_reclaim:
+        service.records.add(client.owner)
+    if may_delegate:
+        delegation = delegations.offer(service, call, arguments, opened, _as_found(call, target))
+    else:
+        delegation = delegations.refusal(arguments)
     stateid = opened.advance()
     call.set_current(target.file)
     call.set_current_stateid(stateid)
-    delegation = _REFUSALS.get(arguments.access & _WISHES, _NO_RESOURCES)
-    return wire.OpenResult(
-        stateid, target.change, OpenFlag.LOCKTYPE_POSIX, bitmap_of(target.attributes_set), delegation
-    )
+    flags = _FLAGS_WITH_CALLBACKS if service.callbacks.can_reach(client) else _FLAGS
+    return wire.OpenResult(stateid, target.change, flags, bitmap_of(target.attributes_set), delegation)
 
 
-def _check_claim(service: Service, call: Call, arguments: wire.Open) -> None:
-    match arguments.claim:
-        case wire.ByName() | wire.ByHandle():
-            # RFC 8881 section 18.51.3.
-            if not service.client_of(call).has_finished_reclaim:
-                raise NfsError(Status.GRACE)
-        case wire.Reclaim():
-            raise NfsError(Status.NO_GRACE)
-        case wire.DelegatedByName() | wire.DelegatedByHandle():
-            raise NfsError(Status.BAD_STATEID)
-        case _:
-            raise NfsError(Status.NOTSUPP)
+async def _find_target(service: Service, call: Call, arguments: wire.Open) -> _Target:
+    claim = arguments.claim
+    if isinstance(claim, wire.FormerlyDelegatedByName | wire.FormerlyDelegatedByHandle):
+        raise NfsError(Status.NOTSUPP)
+    is_delegated = isinstance(claim, wire.DelegatedByName | wire.DelegatedByHandle)
+    is_reclaim = isinstance(claim, wire.Reclaim)
+    # A delegation that was reclaimed must be returnable during grace.
+    if not is_delegated:
+        service.grace.admit(service.client_of(call), is_reclaim)
+    if isinstance(arguments.how, wire.OpenOrCreate):
+        return await _find_or_create(service, call, claim, arguments.how.mode)
+    file = call.take_found()
+    if isinstance(claim, wire.DelegatedByName | wire.DelegatedByHandle):
+        service.state_of(call, claim.delegation, Delegation, file)
+    return _Target(file, is_granted=(is_delegated or is_reclaim) and call.found_is_owned)
 
 
 def _check_access(call: Call, target: _Target, access: int) -> None:
@@ -90,8 +98,15 @@ def _check_access(call: Call, target: _Target, access: int) -> None:
         access |= _WRITE
     if access & _WRITE and target.file.is_read_only:
         raise NfsError(Status.ROFS)
-    if access & ~call.found_share and not target.is_created:
+    if access & ~call.found_share and not target.is_granted:
         raise NfsError(Status.ACCESS)
+
+
+def _as_found(call: Call, target: _Target) -> list[tuple[Object, int]]:
+    folder_change, file_change = target.changes or call.found_changes
+    folder = call.current
+    by_name = [(folder, folder_change)] if folder.identity != target.file.identity else []
+    return [(target.file, file_change), *by_name]
 
 
 async def _make_way(service: Service, call: Call, target: _Target, opened: Open, deny: int) -> None:
@@ -119,7 +134,8 @@ async def _find_or_create(service: Service, call: Call, claim: wire.Claim, mode:
         file = await service.workers.run(creation.create, name, creation.REGULAR, attributes, call.caller)
     except FileExistsError:
         raise Restart from None
-    return _Target(file, is_created=True, change=change_since(name.folder, before), attributes_set=attributes_set)
+    change = change_since(name.folder, before)
+    return _Target(file, True, change=change, attributes_set=attributes_set, changes=(change.after, file.change()))
 
 
 def _read_create_mode(mode: wire.CreateMode) -> tuple[NewAttributes, list[int]]:
@@ -146,5 +162,5 @@ async def _judge_existing(
         status = await service.workers.run(os.fstat, file.descriptor)
         times = divmod(status.st_atime_ns, 10**9), divmod(status.st_mtime_ns, 10**9)
         if times == (attributes.accessed, attributes.modified):
-            return _Target(file, is_created=True, attributes_set=attributes_set)
+            return _Target(file, is_granted=True, attributes_set=attributes_set)
     raise NfsError(Status.EXIST)

@@ -1,12 +1,20 @@
 """What the front end's operations work with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.objects import Object
+from fusionpy.nfs.callbacks import Callbacks
+from fusionpy.nfs.preserved import PreservedFiles
+from fusionpy.nfs.recalls import Recalls
+from fusionpy.rpc.listeners import Peer
 from fusionpy.state.clients import Client, ClientTable
+from fusionpy.state.delegations import DelegationTable
+from fusionpy.state.grace import Grace
 from fusionpy.state.opens import OpenTable
+from fusionpy.state.records import ClientRecords
 from fusionpy.state.stateids import State
 from fusionpy.vfs.workers import Workers
 from fusionpy.xdr.common import Stateid
@@ -27,10 +35,22 @@ class Service:
     clients: ClientTable
     opens: OpenTable
     workers: Workers
+    # By connection id.
+    peers: Mapping[int, Peer]
+    grace: Grace
+    records: ClientRecords
+    callbacks: Callbacks
+    delegations: DelegationTable
+    recalls: Recalls
+    preserved: PreservedFiles
 
     def client_of(self, call: Call) -> Client:
         """Ask again after any await: the client may have gone meanwhile."""
         return self.clients.find(call.client_id, Status.BADSESSION)
+
+    def address_of(self, call: Call) -> str:
+        peer = self.peers.get(call.connection_id)
+        return peer.address if peer else "a closed connection"
 
     def state_of(self, call: Call, stateid: Stateid, kind: type[_State], file: Object | None) -> _State:
         """The caller's state that the stateid names, which must be on `file` unless that is None."""

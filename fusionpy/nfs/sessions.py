@@ -4,11 +4,16 @@ import time
 
 from fusionpy._native.protocol import sessions as native
 from fusionpy._native.protocol.calls import Call
+from fusionpy.errors import printable
+from fusionpy.logs import throttled_logger
 from fusionpy.nfs.service import Service
+from fusionpy.state.backchannel import Backchannel
 from fusionpy.state.clients import Client
 from fusionpy.xdr import sessions as wire
 from fusionpy.xdr.constants import Channel, ExchangeFlag, SessionFlag, Status
 from fusionpy.xdr.status import NfsError
+
+logger = throttled_logger(__name__)
 
 MAX_SLOTS = 128
 MAX_OPERATIONS = 64
@@ -30,7 +35,10 @@ async def exchange_id(service: Service, call: Call, arguments: wire.ExchangeId) 
     if arguments.flags & ExchangeFlag.UPDATE_CONFIRMED:
         client = service.clients.find_for_update(*identity)
     else:
+        address = service.address_of(call)
+        _warn_of_clone(service, arguments, address)
         client = service.clients.register(*identity, time.monotonic())
+        client.address = address
     return wire.ExchangeIdResult(
         client.id,
         client.next_sequence,
@@ -41,6 +49,21 @@ async def exchange_id(service: Service, call: Call, arguments: wire.ExchangeId) 
         server_scope=service.identity,
         implementation=None,
     )
+
+
+def _warn_of_clone(service: Service, arguments: wire.ExchangeId, address: str) -> None:
+    """To the protocol a clone is the same machine after a reboot, so each wipes the other's state."""
+    known = service.clients.confirmed_with(arguments.owner)
+    if known is None or known.verifier == arguments.verifier or known.address == address:
+        return
+    if known.sessions and not service.clients.has_lapsed(known, time.monotonic()):
+        logger.warning(
+            '%s and %s both call themselves "%s", and will take away each other\'s opens and locks;'
+            " give each machine its own host name, or its own nfs.nfs4_unique_id",
+            known.address,
+            address,
+            printable(arguments.owner),
+        )
 
 
 async def create_session(service: Service, call: Call, arguments: wire.CreateSession) -> wire.CreateSessionResult:
@@ -68,10 +91,16 @@ def _add_session(
     fore, back = _grant(arguments.fore), _grant(arguments.back)
     if fore.slots == 0:
         raise NfsError(Status.INVAL)
-    session = service.clients.add_session(client, fore, time.monotonic())
+    backchannel = Backchannel(call.minor_version, back)
+    backchannel.configure(arguments.callback_program, arguments.callback_security)
+    session = service.clients.add_session(client, fore, backchannel, time.monotonic())
     session.published.bind(call.connection_id)
     # Never PERSIST: the replay cache does not survive a restart.
-    return wire.CreateSessionResult(session.id, arguments.sequence, 0, fore, back)
+    flags = arguments.flags & SessionFlag.BACKCHANNEL
+    if flags:
+        service.callbacks.bind(session, call.connection_id)
+    client.publish_flags()
+    return wire.CreateSessionResult(session.id, arguments.sequence, flags, fore, back)
 
 
 def _grant(asked: wire.ChannelLimits) -> wire.ChannelLimits:
@@ -95,7 +124,20 @@ async def bind_connection(service: Service, call: Call, arguments: wire.Binding)
     if arguments.direction not in tuple(Channel):
         raise NfsError(Status.INVAL)
     session.published.bind(call.connection_id)
+    if arguments.direction & Channel.BACK:
+        service.callbacks.bind(session, call.connection_id)
+    elif session.backchannel.unbind(call.connection_id):
+        session.client.publish_flags()
     return wire.Binding(session.id, arguments.direction & Channel.BOTH, arguments.rdma_mode)
+
+
+async def backchannel_control(service: Service, call: Call, arguments: wire.BackchannelControl) -> None:
+    # The server has no RPCSEC_GSS context for any handle to name (RFC 8881 section 18.33.3).
+    if any(isinstance(security, wire.GssAuth) for security in arguments.callback_security):
+        raise NfsError(Status.NOENT)
+    session = service.clients.find_session(call.slot[0] if call.slot else b"")
+    session.backchannel.configure(arguments.callback_program, arguments.callback_security)
+    session.client.publish_flags()
 
 
 async def destroy_session(service: Service, call: Call, arguments: wire.DestroySession) -> None:
@@ -124,3 +166,6 @@ async def reclaim_complete(service: Service, call: Call, arguments: wire.Reclaim
     if client.has_finished_reclaim:
         raise NfsError(Status.COMPLETE_ALREADY)
     client.has_finished_reclaim = True
+    if client.states:
+        service.records.add(client.owner)
+    service.grace.stop_waiting_for(client)

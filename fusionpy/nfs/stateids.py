@@ -17,6 +17,8 @@ _WRITE = int(Share.WRITE)
 
 async def close(service: Service, call: Call, arguments: wire.Close) -> Stateid:
     opened = service.state_of(call, arguments.stateid, Open, call.current)
+    if any(lock.is_held for lock in opened.dependents):
+        raise NfsError(Status.LOCKS_HELD)
     opened.release()
     if opened.share & _WRITE and not opened.file.share & _WRITE:
         await service.workers.run(opened.file.object.close_clean_writer)
@@ -48,5 +50,10 @@ def _status_of(call: Call, stateid: Stateid) -> int:
 
 
 async def free_stateid(service: Service, call: Call, arguments: Stateid) -> None:
-    service.state_of(call, arguments, State, None)
-    raise NfsError(Status.LOCKS_HELD)
+    if _status_of(call, arguments) == Status.DELEG_REVOKED:
+        service.client_of(call).states[arguments.other].release()
+        return
+    state = service.state_of(call, arguments, State, None)
+    if state.is_held:
+        raise NfsError(Status.LOCKS_HELD)
+    state.release()

@@ -10,7 +10,7 @@ from fusionpy._native.protocol import compound, listing, navigation, reading, sc
 from fusionpy._native.protocol import sessions as native_sessions
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.protocol.context import NativeStep
-from fusionpy.nfs import attributes, namespace, opening, sessions, stateids
+from fusionpy.nfs import attributes, delegations, namespace, opening, sessions, stateids
 from fusionpy.nfs.service import Service
 from fusionpy.xdr.codec import Record
 from fusionpy.xdr.constants import Op
@@ -90,12 +90,14 @@ _SUPPORTED: dict[Op, Row] = {
     Op.EXCHANGE_ID: _on_session(sessions.exchange_id, 128),
     Op.CREATE_SESSION: _on_session(sessions.create_session, 80),
     Op.BIND_CONN_TO_SESSION: _on_session(sessions.bind_connection, 24),
+    Op.BACKCHANNEL_CTL: _front_end(sessions.backchannel_control, 0, changes_state=True),
     Op.DESTROY_SESSION: _on_session(sessions.destroy_session, 0),
     Op.DESTROY_CLIENTID: _on_session(sessions.destroy_client_id, 0),
     Op.RECLAIM_COMPLETE: _front_end(sessions.reclaim_complete, 0, changes_state=True),
     Op.OPEN: _on_state(opening.open_, 112, native=scouting.FIND_OPEN_TARGET),
     Op.OPEN_DOWNGRADE: _on_state(stateids.open_downgrade, 16),
     Op.CLOSE: _on_state(stateids.close, 16),
+    Op.DELEGRETURN: _on_state(delegations.delegreturn, 0),
     Op.TEST_STATEID: _front_end(stateids.test_stateid, 16388),
     Op.FREE_STATEID: _front_end(stateids.free_stateid, 0, changes_state=True),
     Op.SETATTR: _on_files(attributes.setattr_, 16, failure_has_bitmap=True),

@@ -8,6 +8,7 @@ from fusionpy.errors import StartupError
 _MOST_CONNECTIONS = 4096
 _MOST_PIPES_PER_THREAD = 32
 _MOST_FOR_FILES = 1 << 18
+_MOST_DELEGATIONS = 1 << 16
 _LEAST_FOR_FILES = 64
 # Listeners, devices, the state directory and the interpreter.
 _FIXED = 64
@@ -19,6 +20,7 @@ _PER_THREAD = 3
 class Budget:
     connections: int
     pipes_per_thread: int
+    delegations: int
     for_files: int
 
 
@@ -30,4 +32,6 @@ def share_out(limit: int, threads: Threads) -> Budget:
     rest = limit - _FIXED - _PER_THREAD * thread_count - 2 * (connections + pipes * threads.protocol)
     if rest < _LEAST_FOR_FILES:
         raise StartupError(f"a limit of {limit} descriptors is too low for these threads; raise it with ulimit -n")
-    return Budget(connections, pipes, min(rest, _MOST_FOR_FILES))
+    # A delegated file takes one for its lease, and keeps two of those for files.
+    delegations = min(_MOST_DELEGATIONS, rest // 6)
+    return Budget(connections, pipes, delegations, min(rest - delegations, _MOST_FOR_FILES))

@@ -3,17 +3,19 @@
 import itertools
 import secrets
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from fusionpy._native.protocol.sessions import PublishedSession
-from fusionpy.xdr.constants import Status
+from fusionpy.state.backchannel import Backchannel
+from fusionpy.xdr.constants import SequenceFlag, Status
 from fusionpy.xdr.sessions import ChannelLimits, CreateSessionResult
 from fusionpy.xdr.status import NfsError
 
 MAX_CLIENTS = 4096
 MAX_SESSIONS_PER_CLIENT = 16
+MAX_STATES_PER_CLIENT = 1 << 17
 # How long a silent client keeps state that nobody else wants.
 COURTESY_SECONDS = 24 * 3600
 
@@ -22,11 +24,12 @@ class HeldState(Protocol):
     def release(self) -> None: ...
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Session:
     id: bytes
     client: "Client"
     published: PublishedSession
+    backchannel: Backchannel
 
 
 @dataclass(eq=False, slots=True)
@@ -36,12 +39,14 @@ class Client:
     verifier: bytes
     principal: int
     heard_at: float
+    address: str = ""
     is_confirmed: bool = False
     has_finished_reclaim: bool = False
     # CREATE_SESSION's own replay cache of one slot.
     next_sequence: int = 1
     last_session_result: CreateSessionResult | int | None = None
     sessions: dict[bytes, Session] = field(default_factory=dict)
+    revoked_states: int = 0
     # By the `other` field of their stateids.
     states: dict[bytes, HeldState] = field(default_factory=dict)
 
@@ -49,10 +54,26 @@ class Client:
     def renewed_at(self) -> float:
         return max([self.heard_at, *(session.published.renewed_at for session in self.sessions.values())])
 
+    @property
+    def has_room_for_state(self) -> bool:
+        return len(self.states) < MAX_STATES_PER_CLIENT
+
+    def publish_flags(self) -> None:
+        """Call after any change to what SEQUENCE reports. Linux reacts to every reply that has a flag."""
+        has_path = any(session.backchannel.is_up for session in self.sessions.values())
+        for session in self.sessions.values():
+            flags = SequenceFlag.RECALLABLE_STATE_REVOKED if self.revoked_states else 0
+            if session.backchannel.is_down:
+                flags |= SequenceFlag.SESSION_CALLBACK_PATH_DOWN | (0 if has_path else SequenceFlag.CALLBACK_PATH_DOWN)
+            if session.backchannel.is_faulty:
+                flags |= SequenceFlag.BACKCHANNEL_FAULT
+            session.published.set_status_flags(flags)
+
 
 class ClientTable:
     def __init__(self, lease_seconds: int, boot_count: int) -> None:
         self.lease_seconds = lease_seconds
+        self.on_confirmed_removed: Callable[[Client], None] = lambda client: None
         # The boot count keeps ids from repeating across restarts, the random start across state directories.
         self._ids = itertools.count((boot_count % 2**32) << 32 | secrets.randbits(31))
         self._by_id: dict[int, Client] = {}
@@ -71,6 +92,9 @@ class ClientTable:
         if client is None:
             raise NfsError(missing)
         return client
+
+    def confirmed_with(self, owner: bytes) -> Client | None:
+        return self._confirmed.get(owner)
 
     def find_session(self, session_id: bytes) -> Session:
         session = self._sessions.get(session_id)
@@ -107,7 +131,7 @@ class ClientTable:
         self._by_id[client.id] = self._unconfirmed[owner] = client
         return client
 
-    def add_session(self, client: Client, limits: ChannelLimits, now: float) -> Session:
+    def add_session(self, client: Client, limits: ChannelLimits, backchannel: Backchannel, now: float) -> Session:
         """The first session confirms the client."""
         if len(client.sessions) >= MAX_SESSIONS_PER_CLIENT:
             raise NfsError(Status.NOSPC)
@@ -118,7 +142,7 @@ class ClientTable:
             client.is_confirmed = True
         client.heard_at = now
         session_id = struct.pack(">Q", client.id) + secrets.token_bytes(8)
-        session = Session(session_id, client, PublishedSession(session_id, client.id, limits))
+        session = Session(session_id, client, PublishedSession(session_id, client.id, limits), backchannel)
         self._sessions[session_id] = client.sessions[session_id] = session
         return session
 
@@ -126,6 +150,7 @@ class ClientTable:
         session.client.heard_at = session.client.renewed_at
         session.published.withdraw()
         del self._sessions[session.id], session.client.sessions[session.id]
+        session.client.publish_flags()
 
     def remove(self, client: Client) -> None:
         for session in list(client.sessions.values()):
@@ -135,6 +160,8 @@ class ClientTable:
             next(reversed(client.states.values())).release()
         del self._by_id[client.id]
         del (self._confirmed if client.is_confirmed else self._unconfirmed)[client.owner]
+        if client.is_confirmed:
+            self.on_confirmed_removed(client)
 
     def remove_lapsed(self, rivals: set[Client], now: float) -> bool:
         """Settle a conflict with these clients' state. Return whether none of them is left."""

@@ -1,5 +1,7 @@
 """Opens and share reservations (RFC 8881 section 9.7)."""
 
+from collections.abc import Callable
+
 from fusionpy._native.vfs.objects import Object
 from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.stateids import State
@@ -13,42 +15,42 @@ Mode = tuple[int, int]
 class OpenFile:
     """A file that some client has state on."""
 
-    __slots__ = ("_table", "object", "opens")
+    __slots__ = ("_table", "deny", "is_delegated", "object", "opens", "share")
 
     def __init__(self, table: "OpenTable", file: Object) -> None:
         self._table = table
         self.object = file
         self.opens: dict[tuple[int, bytes], Open] = {}
-
-    @property
-    def share(self) -> int:
-        share = 0
-        for open_ in self.opens.values():
-            share |= open_.share
-        return share
+        self.share = self.deny = 0
+        self.is_delegated = False
 
     def publish(self) -> None:
         """Tell the protocol threads after any change, and leave the table after the last state."""
-        denied = 0
+        self.share = self.deny = 0
         for open_ in self.opens.values():
-            denied |= open_.deny
-        self.object.publish_sharing(bool(self.opens), denied)
-        if self.opens:
+            self.share |= open_.share
+            self.deny |= open_.deny
+        is_in_use = bool(self.opens) or self.is_delegated
+        self.object.publish_sharing(is_in_use, self.deny)
+        if is_in_use:
             self._table.files[self.object.identity] = self
         else:
             self._table.files.pop(self.object.identity, None)
+            self._table.on_last_close(self.object)
 
 
 class Open(State):
     """All the OPENs of one file by one owner."""
 
-    __slots__ = ("_modes", "deny", "file", "owner")
+    __slots__ = ("_modes", "deny", "dependents", "file", "owner")
 
     def __init__(self, client: Client, owner: bytes, file: OpenFile) -> None:
         super().__init__(client, file.object)
         self.owner = owner
         self.file = file
         self.deny = 0
+        # Its lock states.
+        self.dependents: set[State] = set()
         # Counted, so that an OPEN that fails late takes back only its own part.
         self._modes: dict[Mode, int] = {}
         file.opens[client.id, owner] = self
@@ -75,6 +77,8 @@ class Open(State):
         self._combine_modes()
 
     def release(self) -> None:
+        for dependent in list(self.dependents):
+            dependent.release()
         super().release()
         del self.file.opens[self.client.id, self.owner]
         self.file.publish()
@@ -90,6 +94,7 @@ class Open(State):
 class OpenTable:
     def __init__(self, clients: ClientTable) -> None:
         self._clients = clients
+        self.on_last_close: Callable[[Object], None] = lambda file: None
         # By the identity of their objects.
         self.files: dict[int, OpenFile] = {}
 

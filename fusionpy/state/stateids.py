@@ -10,7 +10,6 @@ from fusionpy.xdr.common import Stateid
 from fusionpy.xdr.constants import Status
 from fusionpy.xdr.status import NfsError
 
-MAX_STATES_PER_CLIENT = 1 << 17
 _LAST_SEQUENCE = 0xFFFFFFFF
 
 _serials = itertools.count(1)
@@ -23,7 +22,7 @@ class State:
     __slots__ = ("_published", "client", "other", "sequence", "share")
 
     def __init__(self, client: Client, file: Object) -> None:
-        if len(client.states) >= MAX_STATES_PER_CLIENT:
+        if not client.has_room_for_state:
             raise NfsError(Status.NOSPC)
         self.client = client
         # The upper half of a client's id is the boot count.
@@ -36,6 +35,11 @@ class State:
     @property
     def is_released(self) -> bool:
         return self.other not in self.client.states
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it still stands for something, so that FREE_STATEID must refuse it."""
+        return True
 
     def advance(self) -> Stateid:
         """Publish a change and return the new stateid. Linux stalls unless the number rises by exactly 1."""

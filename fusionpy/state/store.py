@@ -10,7 +10,7 @@ import hashlib
 import os
 import secrets
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fusionpy.errors import StartupError
@@ -36,6 +36,7 @@ _SCHEMA = (
         root_handle BLOB NOT NULL,
         UNIQUE (path, root_handle)
     )""",
+    "CREATE TABLE clients (owner BLOB PRIMARY KEY) WITHOUT ROWID",
 )
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
@@ -78,6 +79,16 @@ class Store:
             if self.connection.execute(query, export).fetchone() is None:
                 self.connection.execute("INSERT INTO exports (path, root_handle) VALUES (?, ?)", export)
             return int(self.connection.execute(query, export).fetchone()[0])
+
+    def clients(self) -> list[bytes]:
+        """The owners of the clients that may reclaim."""
+        with self._explaining_failures():
+            return [owner for (owner,) in self.connection.execute("SELECT owner FROM clients")]
+
+    def change_clients(self, added: Iterable[bytes], removed: Iterable[bytes]) -> None:
+        with self._explaining_failures(), self.connection:
+            self.connection.executemany("DELETE FROM clients WHERE owner = ?", [(owner,) for owner in removed])
+            self.connection.executemany("INSERT OR IGNORE INTO clients VALUES (?)", [(owner,) for owner in added])
 
     def close(self) -> None:
         """Close the database and release the directory. Closing again does nothing."""

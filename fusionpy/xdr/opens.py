@@ -90,6 +90,10 @@ class NotWanted(Record, tag=0):
     pass
 
 
+class Contended(Record, tag=1):
+    will_push: bool = False
+
+
 class NoResources(Record, tag=2):
     will_signal: bool = False
 
@@ -99,10 +103,25 @@ class WishCancelled(Record, tag=7):
 
 
 class NoDelegationBecause(Record, tag=3):
-    reason: NotWanted | NoResources | WishCancelled
+    reason: NotWanted | Contended | NoResources | WishCancelled
 
 
-Delegation = NoDelegation | NoDelegationBecause
+class DelegatedPermissions(Record):
+    """An access control entry."""
+
+    type: U32
+    flags: U32
+    mask: U32
+    who: bytes
+
+
+class ReadDelegation(Record, tag=1):
+    stateid: Stateid
+    is_recalled: bool
+    permissions: DelegatedPermissions
+
+
+Delegation = NoDelegation | ReadDelegation | NoDelegationBecause
 
 
 class OpenResult(Record):

@@ -102,6 +102,11 @@ class CreateSessionResult(Record):
     back: ChannelLimits
 
 
+class BackchannelControl(Record):
+    callback_program: U32
+    callback_security: list[CallbackSecurity]
+
+
 class Binding(Record):
     """The arguments and the result of BIND_CONN_TO_SESSION."""
 

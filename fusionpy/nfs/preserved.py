@@ -1,0 +1,111 @@
+"""Keeps a file that is removed while open, across restarts too, until its last close."""
+
+import asyncio
+import contextlib
+import stat
+import weakref
+from collections.abc import AsyncIterator
+
+from fusionpy._native.vfs.objects import Object, export_roots
+from fusionpy.background import Background
+from fusionpy.logs import throttled_logger
+from fusionpy.state.grace import Grace
+from fusionpy.state.opens import OpenTable
+from fusionpy.vfs.hidden_links import HiddenLinks
+from fusionpy.vfs.workers import Workers
+
+logger = throttled_logger(__name__)
+
+
+class PreservedFiles:
+    def __init__(self, links: HiddenLinks, opens: OpenTable, grace: Grace, workers: Workers) -> None:
+        self._links = links
+        self._opens = opens
+        self._grace = grace
+        self._workers = workers
+        # By identity, as are the locks that make the removals of one file's names take turns.
+        self._kept: dict[int, Object] = {}
+        self._turns: weakref.WeakValueDictionary[int, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._reviews = Background()
+        opens.on_last_close = self._review_soon
+
+    async def load(self) -> None:
+        for root in export_roots():
+            try:
+                for file in await self._workers.run(self._links.find_all, root):
+                    self._keep(file)
+            except OSError as error:
+                logger.error("cannot find the removed files that clients had open: %s", error)
+        self.review_all()
+
+    async def close(self) -> None:
+        """The links stay, for the clients that will reclaim."""
+        await self._reviews.close()
+        self._kept.clear()
+        for root in export_roots():
+            await self._workers.run(self._links.remove_folder_if_empty, root)
+
+    def is_kept(self, file: Object) -> bool:
+        return file.identity in self._kept
+
+    def review_all(self) -> None:
+        for file in self._kept.values():
+            self._review_soon(file)
+
+    @contextlib.asynccontextmanager
+    async def freeing(self, file: Object | None) -> AsyncIterator[None]:
+        """Uses up `file`. If the block took its last name and nobody needs it, its space returns at once."""
+        yield
+        if file is not None:
+            await self._workers.run(file.discard)
+
+    @contextlib.asynccontextmanager
+    async def keeping(self, file: Object | None) -> AsyncIterator[None]:
+        """Surrounds the removal or the replacement of one of the file's names."""
+        if file is None or file.format != stat.S_IFREG:
+            yield
+            return
+        async with self._turn_of(file):
+            if self._is_wanted(file) and file.identity not in self._kept:
+                await self._add_link(file)
+            try:
+                yield
+            finally:
+                await self._review(file)
+
+    def _is_wanted(self, file: Object) -> bool:
+        """During grace, any file may turn out to be open."""
+        return self._grace.is_on or file.identity in self._opens.files
+
+    def _turn_of(self, file: Object) -> asyncio.Lock:
+        return self._turns.setdefault(file.identity, asyncio.Lock())
+
+    def _keep(self, file: Object) -> None:
+        self._kept[file.identity] = file.copy()
+
+    async def _add_link(self, file: Object) -> None:
+        try:
+            if await self._workers.run(self._links.add_if_last_name, file):
+                self._keep(file)
+        except OSError as error:
+            # The server's descriptor still keeps it, until a restart.
+            logger.warning("a file removed while open will not survive a restart: %s", error.strerror or error)
+
+    def _review_soon(self, file: Object) -> None:
+        if file.identity in self._kept:
+            self._reviews.start(self._review_in_turn(file.copy()))
+
+    async def _review_in_turn(self, file: Object) -> None:
+        async with self.freeing(file), self._turn_of(file):
+            await self._review(file)
+
+    async def _review(self, file: Object) -> None:
+        """Drop the link if nobody needs it, or if the file still has a name of its own."""
+        kept = self._kept.get(file.identity)
+        if kept is None or (self._is_wanted(file) and await self._workers.run(self._links.is_only_link, file)):
+            return
+        del self._kept[file.identity]
+        try:
+            await self._workers.run(self._links.remove, kept)
+        except OSError as error:
+            logger.warning("cannot free a removed file: %s", error.strerror or error)

@@ -1,0 +1,57 @@
+"""What the server does once a second."""
+
+import asyncio
+import itertools
+import os
+import time
+
+from fusionpy._native.transport import verbs
+from fusionpy._native.vfs import durability, eviction
+from fusionpy.logs import throttled_logger
+from fusionpy.nfs.service import Service
+
+logger = throttled_logger(__name__)
+
+_IDLE_FILE_SECONDS = 5
+# Rarely enough that a client that opens and closes all day costs few writes.
+_RECORD_SECONDS = 10
+
+
+async def keep_time(service: Service) -> None:
+    for second in itertools.count(1):
+        await asyncio.sleep(1)
+        now = time.monotonic()
+        service.grace.check_time(now)
+        for delegation in service.delegations.sweep(now):
+            logger.warning("%s did not return a delegation in time, and has lost it", delegation.client.address)
+        service.clients.sweep(now)
+        if second % _RECORD_SECONDS == 0:
+            forget_idle_clients(service)
+
+
+def forget_idle_clients(service: Service) -> None:
+    """A client with nothing to reclaim should not hold up the next grace period."""
+    for client in service.clients:
+        if client.has_finished_reclaim and not client.states:
+            service.records.discard(client.owner)
+    service.records.catch_up()
+
+
+async def close_idle_files() -> None:
+    while True:
+        await asyncio.sleep(1)
+        await asyncio.to_thread(eviction.evict_idle, _IDLE_FILE_SECONDS)
+
+
+async def report_native_faults() -> None:
+    """The native threads never log. They count, and this reports."""
+    before = verbs.counters() | durability.counters()
+    while True:
+        await asyncio.sleep(1)
+        now = verbs.counters() | durability.counters()
+        if failed := now["rdma_failed_setups"] - before["rdma_failed_setups"]:
+            cause = os.strerror(verbs.last_setup_errno())
+            logger.error("%d RDMA connections could not be set up: %s; check ulimit -l", failed, cause)
+        if failed := now["failed_syncs"] - before["failed_syncs"]:
+            logger.error("%d syncs failed, so clients will resend what they can; check the disks", failed)
+        before = now

@@ -1,0 +1,93 @@
+"""Builds the front end's state and connects its parts."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Mapping
+
+from fusionpy._native.vfs import access
+from fusionpy.config import Config
+from fusionpy.nfs.callbacks import Callbacks
+from fusionpy.nfs.preserved import PreservedFiles
+from fusionpy.nfs.recalls import Recalls
+from fusionpy.nfs.service import Service
+from fusionpy.rpc.listeners import Peer
+from fusionpy.server.budget import Budget
+from fusionpy.server.chores import forget_idle_clients
+from fusionpy.state.clients import Client, ClientTable
+from fusionpy.state.delegations import DelegationTable
+from fusionpy.state.grace import Grace
+from fusionpy.state.opens import OpenTable
+from fusionpy.state.records import ClientRecords
+from fusionpy.state.store import Store
+from fusionpy.vfs.hidden_links import HiddenLinks
+from fusionpy.vfs.watcher import Watcher
+from fusionpy.vfs.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+# The kernel lets a local writer through after fs.lease-break-time, by default 45 s.
+_LONGEST_RECALL_SECONDS = 40
+
+
+@contextlib.asynccontextmanager
+async def running_service(
+    config: Config, store: Store, budget: Budget, peers: Mapping[int, Peer]
+) -> AsyncIterator[Service]:
+    recorded = await asyncio.to_thread(store.clients)
+    workers, watcher = Workers(config.threads.metadata), Watcher()
+    clients = ClientTable(config.lease, store.boot_count)
+    opens = OpenTable(clients)
+    grace = Grace(recorded, time.monotonic() + config.lease, lambda absent: _end_grace(service, absent))
+    callbacks = Callbacks(clients, peers)
+    delegations = DelegationTable(watcher, budget.delegations, min(config.lease, _LONGEST_RECALL_SECONDS))
+    service = Service(
+        identity=b"fusionpy-" + store.server_id.hex().encode(),
+        clients=clients,
+        opens=opens,
+        workers=workers,
+        peers=peers,
+        grace=grace,
+        records=ClientRecords(store, recorded),
+        callbacks=callbacks,
+        delegations=delegations,
+        recalls=Recalls(clients, delegations, callbacks),
+        preserved=PreservedFiles(HiddenLinks(store.server_id), opens, grace, workers),
+    )
+    clients.on_confirmed_removed = lambda client: _forget(service, client)
+    access.set_grace(grace.is_on)
+    if grace.is_on:
+        logger.info("waiting up to %d s for %d clients to reclaim their state", config.lease, len(recorded))
+    try:
+        watcher.start(service.recalls.recall_all)
+        await service.preserved.load()
+        yield service
+    finally:
+        await _close(service)
+        watcher.close()
+
+
+def _forget(service: Service, client: Client) -> None:
+    service.records.discard(client.owner)
+    service.grace.stop_waiting_for(client)
+
+
+def _end_grace(service: Service, absent: set[bytes]) -> None:
+    # Others may now take what they held, so they must not reclaim it after another restart.
+    for owner in absent:
+        service.records.discard(owner)
+    access.set_grace(False)
+    service.preserved.review_all()
+    logger.info("the grace period is over%s", f"; {len(absent)} clients did not come back" if absent else "")
+
+
+async def _close(service: Service) -> None:
+    """The records and the hidden links are closed first, so that they outlast the state in memory."""
+    forget_idle_clients(service)
+    service.clients.on_confirmed_removed = lambda client: None
+    for part in (service.records, service.preserved, service.recalls, service.callbacks):
+        await part.close()
+    for client in service.clients:
+        service.clients.remove(client)
+    await asyncio.to_thread(service.workers.close)

@@ -1,0 +1,53 @@
+"""What a session needs to call its client (RFC 8881 section 2.10.3.1)."""
+
+from dataclasses import dataclass, field
+
+from fusionpy.xdr.sessions import CallbackSecurity, ChannelLimits, GssAuth, NoAuth, SysAuth
+
+MAX_CONNECTIONS = 16
+# CB_SEQUENCE and one more.
+_OPERATIONS_NEEDED = 2
+
+
+@dataclass(eq=False, slots=True)
+class Backchannel:
+    """The server uses one slot, so a session has one callback under way at a time."""
+
+    minor_version: int
+    limits: ChannelLimits
+    program: int = 0
+    security: NoAuth | SysAuth | None = None
+    sequence: int = 1
+    # The latest last.
+    connections: list[int] = field(default_factory=list)
+    was_bound: bool = False
+    is_faulty: bool = False
+
+    @property
+    def is_possible(self) -> bool:
+        has_room = self.limits.slots > 0 and self.limits.max_operations >= _OPERATIONS_NEEDED
+        return has_room and self.security is not None and not self.is_faulty
+
+    @property
+    def is_up(self) -> bool:
+        return bool(self.connections) and self.is_possible
+
+    @property
+    def is_down(self) -> bool:
+        """A client that never asked for callbacks is not told to repair them."""
+        return self.was_bound and not self.connections
+
+    def configure(self, program: int, offered: list[CallbackSecurity]) -> None:
+        self.program = program
+        self.security = next((each for each in offered if not isinstance(each, GssAuth)), None)
+
+    def bind(self, connection_id: int) -> None:
+        self.unbind(connection_id)
+        self.connections = [*self.connections, connection_id][-MAX_CONNECTIONS:]
+        self.was_bound = True
+
+    def unbind(self, connection_id: int) -> bool:
+        was_bound = connection_id in self.connections
+        if was_bound:
+            self.connections.remove(connection_id)
+        return was_bound

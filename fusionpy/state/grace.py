@@ -1,0 +1,41 @@
+"""The grace period after a restart, and who may reclaim in it (RFC 8881 section 8.4)."""
+
+from collections.abc import Callable, Iterable
+
+from fusionpy.state.clients import Client
+from fusionpy.xdr.constants import Status
+from fusionpy.xdr.status import NfsError
+
+
+class Grace:
+    """Lasts until the recorded clients are back, and at most until `ends_at`."""
+
+    def __init__(self, recorded: Iterable[bytes], ends_at: float, on_end: Callable[[set[bytes]], None]) -> None:
+        """`on_end` gets the owners that did not finish reclaiming."""
+        self.awaited = set(recorded)
+        self._ends_at = ends_at
+        self._on_end = on_end
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.awaited)
+
+    def admit(self, client: Client, reclaim: bool) -> None:
+        """Raise unless the client may reclaim, or may take new state."""
+        if reclaim:
+            if client.has_finished_reclaim or client.owner not in self.awaited:
+                raise NfsError(Status.NO_GRACE)
+        # The second holds even with no grace period (RFC 8881 section 18.51.3).
+        elif self.awaited or not client.has_finished_reclaim:
+            raise NfsError(Status.GRACE)
+
+    def stop_waiting_for(self, client: Client) -> None:
+        if client.owner in self.awaited:
+            self.awaited.remove(client.owner)
+            if not self.awaited:
+                self._on_end(set())
+
+    def check_time(self, now: float) -> None:
+        if self.awaited and now >= self._ends_at:
+            absent, self.awaited = self.awaited, set()
+            self._on_end(absent)

@@ -1,0 +1,63 @@
+"""Keeps the stored list of clients that may reclaim in step with the clients that hold state."""
+
+import asyncio
+from collections.abc import Iterable
+
+from fusionpy.errors import StartupError
+from fusionpy.logs import throttled_logger
+from fusionpy.state.store import Store
+
+logger = throttled_logger(__name__)
+
+
+class ClientRecords:
+    """Changes are written in the background, several in one transaction.
+
+    A reply that grants state must wait for `written`: its own client's record must be there after a crash,
+    and the record of a client that it displaced must be gone.
+    """
+
+    def __init__(self, store: Store, stored: Iterable[bytes]) -> None:
+        self._store = store
+        self._stored = set(stored)
+        self._wanted = set(self._stored)
+        self._writer: asyncio.Task[None] | None = None
+        self._is_closed = False
+
+    @property
+    def is_writing(self) -> bool:
+        return self._writer is not None
+
+    def add(self, owner: bytes) -> None:
+        if owner not in self._wanted:
+            self._wanted.add(owner)
+            self.catch_up()
+
+    def discard(self, owner: bytes) -> None:
+        if owner in self._wanted:
+            self._wanted.remove(owner)
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Also tries again after a failure."""
+        if self._writer is None and self._wanted != self._stored and not self._is_closed:
+            self._writer = asyncio.create_task(self._write())
+
+    async def written(self) -> None:
+        if self._writer is not None:
+            await asyncio.shield(self._writer)
+
+    async def close(self) -> None:
+        self.catch_up()
+        await self.written()
+        self._is_closed = True
+
+    async def _write(self) -> None:
+        try:
+            while (wanted := set(self._wanted)) != self._stored:
+                await asyncio.to_thread(self._store.change_clients, wanted - self._stored, self._stored - wanted)
+                self._stored = wanted
+        except StartupError as error:
+            logger.error("cannot record clients, so their locks are not safe across a restart: %s", error)
+        finally:
+            self._writer = None
