@@ -1,7 +1,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from fusionpy._native.protocol.model cimport Request
-from fusionpy._native.support.cursor cimport Cursor
+from fusionpy._native.support.cursor cimport Bytes, Cursor
 from fusionpy._native.support.linux cimport struct_statvfs
 from fusionpy._native.vfs.exports cimport Export, Node
 from fusionpy._native.vfs.files cimport FileKey, FileStatus
@@ -20,6 +20,8 @@ cdef struct Subject:
     const struct_statvfs* space
     uint64_t mounted_on
     uint32_t minor_version
+    # Encoded by the front end, if the mask has it.
+    Bytes acl
 
 cdef Mask mask_of(bits)
 cdef int get_mask(Request* request, Mask* mask) noexcept nogil
@@ -27,11 +29,15 @@ cdef int read_space(const Mask* mask, const Export* export, bint may_wait, struc
 cdef void describe_node(const Node* node, FileStatus* status) noexcept nogil
 cdef void put_attributes(Cursor* out, const Mask* mask, const Subject* subject) noexcept nogil
 cdef void put_read_error(Cursor* out, int status) noexcept nogil
-cdef int put_current_attributes(Request* request, Cursor* out, const Mask* mask, bint may_wait) noexcept nogil
+cdef int put_current_attributes(Request* request, Cursor* out, const Mask* mask, Bytes acl, bint may_wait) noexcept nogil
 
 
 cdef inline bint has(const Mask* mask, int attribute) noexcept nogil:
     return mask.words[attribute // 32] >> attribute % 32 & 1
+
+
+cdef inline void leave_out(Mask* mask, int attribute) noexcept nogil:
+    mask.words[attribute // 32] &= ~(1U << attribute % 32)
 
 
 cdef inline bint overlaps(const Mask* one, const Mask* other) noexcept nogil:

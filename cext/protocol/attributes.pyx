@@ -7,19 +7,24 @@ from posix.time cimport timespec
 
 cimport wire
 from fusionpy._native.protocol.context cimport examine_current, may_wait as worker_may_wait, native_step
-from fusionpy._native.protocol.model cimport MAX_IO
-from fusionpy._native.support.cursor cimport get32, patch32, put32, put64, put_opaque, take
+from fusionpy._native.protocol.model cimport MAX_IO, MEDIUM_IO
+from fusionpy._native.protocol.requests cimport reserve_reply
+from fusionpy._native.support.cursor cimport get32, patch32, put32, put64, put_opaque, put_raw, take
 from fusionpy._native.support.jobs cimport Worker
 from fusionpy._native.support.linux cimport NAME_MAX, NANOSECONDS, fstatvfs, major, minor
 from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.exports cimport Target, served
 from fusionpy._native.vfs.files cimport change_of
 from fusionpy._native.vfs.handles cimport put_file_handle, put_node_handle
-from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL, last_status
+from fusionpy._native.vfs.outcomes cimport ASK_FRONT_END, MOVE_TO_METADATA_POOL, last_status
 
 
 cdef extern from * nogil:
     int lowest_bit "__builtin_ctz" (unsigned int)
+
+cdef enum:
+    # The bits of aclsupport for ALLOW and DENY entries.
+    ALLOW_AND_DENY = 3
 
 # By minor version.
 cdef Mask supported[3]
@@ -27,7 +32,7 @@ cdef Mask settable_at_exclusive_create[3]
 cdef Mask write_only
 cdef Mask about_space = mask_of([
     wire.ATTRIBUTE_FILES_AVAIL, wire.ATTRIBUTE_FILES_FREE, wire.ATTRIBUTE_FILES_TOTAL,
-    wire.ATTRIBUTE_SPACE_AVAIL, wire.ATTRIBUTE_SPACE_FREE, wire.ATTRIBUTE_SPACE_TOTAL,
+    wire.ATTRIBUTE_SPACE_AVAIL, wire.ATTRIBUTE_SPACE_FREE, wire.ATTRIBUTE_SPACE_TOTAL, wire.ATTRIBUTE_CLONE_BLKSIZE,
 ])
 cdef Mask only_read_error = mask_of([wire.ATTRIBUTE_RDATTR_ERROR])
 
@@ -144,6 +149,8 @@ cdef inline void put_file_attribute(Cursor* out, int attribute, const Subject* s
         put_time(out, &stat.st_mtim)
     elif attribute == wire.ATTRIBUTE_MOUNTED_ON_FILEID:
         put64(out, subject.mounted_on)
+    elif attribute == wire.ATTRIBUTE_ACL:
+        put_raw(out, subject.acl.data, subject.acl.length)
     else:
         put_volume_attribute(out, attribute, subject)
 
@@ -160,11 +167,14 @@ cdef void put_volume_attribute(Cursor* out, int attribute, const Subject* subjec
         wire.ATTRIBUTE_NO_TRUNC, wire.ATTRIBUTE_UNIQUE_HANDLES,
     ):
         put32(out, True)
-    elif attribute in (
-        wire.ATTRIBUTE_FH_EXPIRE_TYPE, wire.ATTRIBUTE_NAMED_ATTR, wire.ATTRIBUTE_CASE_INSENSITIVE,
-        wire.ATTRIBUTE_ACLSUPPORT,
-    ):
+    elif attribute in (wire.ATTRIBUTE_FH_EXPIRE_TYPE, wire.ATTRIBUTE_NAMED_ATTR, wire.ATTRIBUTE_CASE_INSENSITIVE):
         put32(out, 0)
+    elif attribute == wire.ATTRIBUTE_ACLSUPPORT:
+        put32(out, ALLOW_AND_DENY)
+    elif attribute == wire.ATTRIBUTE_XATTR_SUPPORT:
+        put32(out, subject.export != NULL)
+    elif attribute == wire.ATTRIBUTE_CLONE_BLKSIZE:
+        put32(out, space.f_frsize)
     elif attribute == wire.ATTRIBUTE_LEASE_TIME:
         put32(out, served.lease_seconds)
     elif attribute == wire.ATTRIBUTE_MAXFILESIZE:
@@ -233,12 +243,12 @@ cdef void describe_node(const Node* node, FileStatus* status) noexcept nogil:
     status.stat.st_atim = status.stat.st_mtim = status.stat.st_ctim
 
 
-cdef int put_current_attributes(Request* request, Cursor* out, const Mask* mask, bint may_wait) noexcept nogil:
+cdef int put_current_attributes(Request* request, Cursor* out, const Mask* mask, Bytes acl, bint may_wait) noexcept nogil:
     cdef const Target* target = &request.compound.current
     cdef struct_statvfs space
     cdef Attempt attempt
     cdef Subject subject = Subject(
-        &request.file_status, target.export, NULL, &space, 0, request.compound.minor_version
+        &request.file_status, target.export, NULL, &space, 0, request.compound.minor_version, acl
     )
     cdef int status = read_space(mask, target.export, may_wait, &space)
     if status:
@@ -259,9 +269,12 @@ cdef int put_current_attributes(Request* request, Cursor* out, const Mask* mask,
 
 cdef int getattr_step(Request* request, Worker* worker) noexcept nogil:
     cdef Mask mask
-    return get_mask(request, &mask) or put_current_attributes(
-        request, &request.reply, &mask, worker_may_wait(worker)
-    )
+    cdef int status = get_mask(request, &mask)
+    if status:
+        return status
+    if has(&mask, wire.ATTRIBUTE_ACL):
+        return reserve_reply(request, worker, MEDIUM_IO) or ASK_FRONT_END
+    return put_current_attributes(request, &request.reply, &mask, Bytes(NULL, 0), worker_may_wait(worker))
 
 
 GETATTR = native_step(getattr_step)

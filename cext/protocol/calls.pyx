@@ -14,7 +14,7 @@ from fusionpy._native.protocol.context cimport enter_target, require_folder, req
 from fusionpy._native.protocol.model cimport SMALL_BUFFER, Message, Request, StateidValue
 from fusionpy._native.protocol.stateids cimport check_io_stateid, check_stateid, substitute_current
 cimport fusionpy._native.support.mailbox as mailbox
-from fusionpy._native.support.cursor cimport Cursor, cursor_over, get32, put_raw, rewind, take
+from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get32, put_raw, rewind, take
 from fusionpy._native.support.jobs cimport Job, JobFunction, Queue, pop, push
 from fusionpy._native.vfs.credentials cimport Caller
 from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
@@ -162,17 +162,18 @@ cdef class Call:
         ))
         return has_open
 
-    def encode_attributes(self, attributes):
-        """Waits. The current file's attributes as GETATTR gives them."""
+    def encode_attributes(self, attributes, bytes acl not None):
+        """Waits. The current file's attributes as GETATTR gives them, with `acl` as the value of that one."""
         cdef Request* request = self.request()
         cdef Mask mask = mask_of(attributes)
-        cdef uint8_t storage[SMALL_BUFFER]
-        cdef Cursor out = cursor_over(storage, sizeof(storage))
+        cdef Bytes encoded_acl = Bytes(<const uint8_t*>acl, len(acl))
+        cdef bytearray storage = bytearray(SMALL_BUFFER + len(acl))
+        cdef Cursor out = cursor_over(<char*>storage, len(storage))
         request.compound.has_file_status = False
         with nogil:
-            status = put_current_attributes(request, &out, &mask, True)
+            status = put_current_attributes(request, &out, &mask, encoded_acl, True)
         raise_unless_ok(status)
-        return storage[:out.at]
+        return out.data[:out.at]
 
     def finish(self, int status, size_t argument_length, bytes result not None):
         cdef Request* request = self.request()

@@ -9,7 +9,7 @@ from posix.unistd cimport close, lseek
 
 cimport wire
 from fusionpy._native.protocol.attributes cimport (
-    MASK_WORDS, Mask, Subject, describe_node, get_mask, has, mask_of, overlaps, put_attributes,
+    MASK_WORDS, Mask, Subject, describe_node, get_mask, has, leave_out, mask_of, overlaps, put_attributes,
     put_read_error, read_space,
 )
 from fusionpy._native.protocol.context cimport examine_current, format_of, native_step
@@ -182,11 +182,13 @@ cdef int readdir(Request* request, Worker* worker) noexcept nogil:
     if room < VERIFIER_BYTES + TRAILER_BYTES:
         return wire.STATUS_TOOSMALL
 
+    # Only the front end can encode it.
+    leave_out(&listing.mask, wire.ATTRIBUTE_ACL)
     listing.out = out
     listing.needs_status = overlaps(&listing.mask, &needing_status)
     listing.entries = 0
     listing.subject = Subject(
-        &listing.status, NULL, &listing.key, &listing.space, 0, request.compound.minor_version
+        &listing.status, NULL, &listing.key, &listing.space, 0, request.compound.minor_version, Bytes(NULL, 0)
     )
     out.end = out.at + room - TRAILER_BYTES
     put64(out, 0)

@@ -13,16 +13,17 @@ from fusionpy.xdr.common import Attributes, bitmap_of, bits_of
 from fusionpy.xdr.constants import Attribute, Status
 from fusionpy.xdr.status import NfsError
 
-SUPPORTED = frozenset(Attribute) - {
-    Attribute.ACL,
-    Attribute.CLONE_BLKSIZE,
-    Attribute.MODE_UMASK,
-    Attribute.XATTR_SUPPORT,
-}
-WRITE_ONLY = frozenset({Attribute.TIME_ACCESS_SET, Attribute.TIME_MODIFY_SET})
-# Not the times, which hold an exclusive create's verifier until the client sets them.
-AT_EXCLUSIVE_CREATE = frozenset({Attribute.SIZE, Attribute.MODE, Attribute.OWNER, Attribute.OWNER_GROUP})
-SETTABLE = AT_EXCLUSIVE_CREATE | WRITE_ONLY
+_SINCE_MINOR_VERSION_2 = frozenset({Attribute.CLONE_BLKSIZE, Attribute.MODE_UMASK, Attribute.XATTR_SUPPORT})
+_ALL = frozenset(Attribute) - {Attribute.ACL}
+# By minor version.
+SUPPORTED = {1: _ALL - _SINCE_MINOR_VERSION_2, 2: _ALL}
+
+_TIMES = frozenset({Attribute.TIME_ACCESS_SET, Attribute.TIME_MODIFY_SET})
+WRITE_ONLY = _TIMES | {Attribute.MODE_UMASK}
+SETTABLE = _TIMES | {Attribute.SIZE, Attribute.MODE, Attribute.OWNER, Attribute.OWNER_GROUP}
+AT_CREATE = SETTABLE | {Attribute.MODE_UMASK}
+# The times hold an exclusive create's verifier until the client sets them.
+AT_EXCLUSIVE_CREATE = AT_CREATE - _TIMES
 
 _LARGEST_SIZE = 2**63 - 1
 # The next number means "unchanged" to chown.
@@ -31,11 +32,11 @@ _LARGEST_ID = 2**32 - 2
 
 def publish_support(minor_versions: Collection[int]) -> None:
     for version in minor_versions:
-        native.define_support(version, SUPPORTED, AT_EXCLUSIVE_CREATE, WRITE_ONLY)
+        native.define_support(version, SUPPORTED[version], SUPPORTED[version] & AT_EXCLUSIVE_CREATE, WRITE_ONLY)
 
 
-def read_new_attributes(attributes: Attributes, settable: Collection[int] = SETTABLE) -> NewAttributes:
-    bits = _supported_bits(attributes)
+def read_new_attributes(call: Call, attributes: Attributes, settable: Collection[int] = AT_CREATE) -> NewAttributes:
+    bits = _supported_bits(call, attributes)
     if not all(bit in settable for bit in bits):
         raise NfsError(Status.INVAL)
     new, data, offset = NewAttributes(), attributes.values, 0
@@ -45,6 +46,11 @@ def read_new_attributes(attributes: Attributes, settable: Collection[int] = SETT
                 new.size, offset = _read_size(data, offset)
             case Attribute.MODE:
                 new.mode, offset = _read_mode(data, offset)
+            case Attribute.MODE_UMASK:
+                # RFC 8275 section 3 forbids giving both.
+                if new.mode is not None:
+                    raise NfsError(Status.INVAL)
+                new.mode, new.umask, offset = _read_mode_and_umask(data, offset)
             case Attribute.OWNER:
                 new.uid, offset = _read_id(data, offset)
             case Attribute.OWNER_GROUP:
@@ -58,9 +64,9 @@ def read_new_attributes(attributes: Attributes, settable: Collection[int] = SETT
     return new
 
 
-def _supported_bits(attributes: Attributes) -> list[int]:
+def _supported_bits(call: Call, attributes: Attributes) -> list[int]:
     bits = bits_of(attributes.mask)
-    if not SUPPORTED.issuperset(bits):
+    if not SUPPORTED[call.minor_version].issuperset(bits):
         raise NfsError(Status.ATTRNOTSUPP)
     return bits
 
@@ -77,6 +83,13 @@ def _read_mode(data: bytes, offset: int) -> tuple[int, int]:
     if value.mode & ~0o7777:
         raise NfsError(Status.INVAL)
     return value.mode, offset
+
+
+def _read_mode_and_umask(data: bytes, offset: int) -> tuple[int, int, int]:
+    value, offset = codec.decode(wire.ModeAndUmaskValue, data, offset)
+    if value.mode & ~0o7777 or value.umask & ~0o777:
+        raise NfsError(Status.INVAL)
+    return value.mode, value.umask, offset
 
 
 def _read_id(data: bytes, offset: int) -> tuple[int, int]:
@@ -99,7 +112,7 @@ def _read_time(data: bytes, offset: int) -> tuple[Time, int]:
 
 
 async def setattr_(service: Service, call: Call, arguments: wire.SetAttributes) -> wire.SetAttributesResult:
-    new, file = read_new_attributes(arguments.attributes), call.current
+    new, file = read_new_attributes(call, arguments.attributes, SETTABLE), call.current
     # The stateid matters only to a change of size (RFC 8881 section 18.30.3).
     has_open = new.size is not None and permit_io(service, call, arguments.stateid, file, writing=True)
     async with changing(service, file):
@@ -118,8 +131,8 @@ async def nverify(service: Service, call: Call, arguments: Attributes) -> None:
 
 
 async def _matches(service: Service, call: Call, expected: Attributes) -> bool:
-    bits = _supported_bits(expected)
+    bits = _supported_bits(call, expected)
     if Attribute.RDATTR_ERROR in bits or not WRITE_ONLY.isdisjoint(bits):
         raise NfsError(Status.INVAL)
-    actual, _ = codec.decode(Attributes, await service.workers.run(call.encode_attributes, bits))
+    actual, _ = codec.decode(Attributes, await service.workers.run(call.encode_attributes, bits, b""))
     return actual.values == expected.values

@@ -35,7 +35,7 @@ def change_since(folder: Object, before: int) -> ChangeInfo:
 async def create(service: Service, call: Call, arguments: wire.Create) -> wire.CreateResult:
     kind = _kind_of(arguments.kind)
     name = checked_name(call.current, arguments.name)
-    attributes = read_new_attributes(arguments.attributes)
+    attributes = read_new_attributes(call, arguments.attributes)
     if attributes.size is not None:
         raise NfsError(Status.INVAL)
     before = name.folder.change()

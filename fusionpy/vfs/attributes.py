@@ -20,6 +20,8 @@ SAME_ID = -1
 class NewAttributes:
     size: int | None = None
     mode: int | None = None
+    # Only for a file's creation.
+    umask: int = 0
     uid: int = SAME_ID
     gid: int = SAME_ID
     accessed: Time = SAME_TIME

@@ -1,8 +1,10 @@
 """Creates files, folders and other objects as the caller. Each is stable when `create` returns."""
 
+import contextlib
 import dataclasses
 import os
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fusionpy._native.vfs.credentials import Caller
@@ -10,7 +12,7 @@ from fusionpy._native.vfs.objects import Object
 from fusionpy.vfs.attributes import NewAttributes, made_stable, set_attributes
 from fusionpy.vfs.namespace import Name
 
-_PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
+_PRIVATE_UMASK = 0o077
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +27,29 @@ REGULAR = Kind(stat.S_IFREG)
 
 def create(name: Name, kind: Kind, attributes: NewAttributes, caller: Caller) -> Object:
     """Raises FileExistsError if the name is taken."""
-    mode = attributes.mode
-    if mode is None:
-        mode = _PRIVATE_FOLDER if kind.format == stat.S_IFDIR else _PRIVATE_FILE
-    with made_stable(name.folder):
+    mode, umask = _first_mode_and_umask(kind, attributes)
+    with made_stable(name.folder), _using_umask(umask):
         created = _make_regular(name, mode, caller) if kind == REGULAR else _make_other(name, kind, mode, caller)
         # The mode is not set again: that would undo an inherited ACL or set-group-id bit.
         rest = dataclasses.replace(attributes, mode=None, size=attributes.size or None)
         set_attributes(created, rest, caller, has_open=True)
     return created
+
+
+def _first_mode_and_umask(kind: Kind, attributes: NewAttributes) -> tuple[int, int]:
+    if attributes.mode is None:
+        return 0o777 if kind.format == stat.S_IFDIR else 0o666, _PRIVATE_UMASK
+    return attributes.mode, attributes.umask
+
+
+@contextlib.contextmanager
+def _using_umask(umask: int) -> Iterator[None]:
+    """Each worker thread has its own. The kernel ignores it under a default ACL, as RFC 8275 asks."""
+    earlier = os.umask(umask)
+    try:
+        yield
+    finally:
+        os.umask(earlier)
 
 
 def _make_regular(name: Name, mode: int, caller: Caller) -> Object:

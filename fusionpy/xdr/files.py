@@ -91,6 +91,10 @@ class SecinfoResult(Record):
     flavors: list[U32]
 
 
+class GetAttributes(Record):
+    mask: Bitmap
+
+
 class SetAttributes(Record):
     stateid: Stateid
     attributes: Attributes
@@ -106,6 +110,11 @@ class SizeValue(Record):
 
 class ModeValue(Record):
     mode: U32
+
+
+class ModeAndUmaskValue(Record):
+    mode: U32
+    umask: U32
 
 
 class OwnerValue(Record):

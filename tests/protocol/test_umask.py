@@ -1,0 +1,71 @@
+"""The mode_umask attribute (RFC 8275), and the other attributes that came with NFSv4.2."""
+
+import os
+import stat
+
+import pytest
+from support import ops
+from support.acls import write_acl
+from support.constants import FileType, Status
+
+CREATIONS = {
+    "unchecked": lambda **values: ops.open("new", how=ops.unchecked(**values)),
+    "guarded": lambda **values: ops.open("new", how=ops.guarded(**values)),
+    "exclusive": lambda **values: ops.open("new", how=ops.exclusive_4_1(b"verifier", **values)),
+    "folder": lambda **values: ops.create("new", **values),
+    "fifo": lambda **values: ops.create("new", FileType.FIFO, **values),
+}
+each_creation = pytest.mark.parametrize("create", CREATIONS.values(), ids=CREATIONS)
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+@each_creation
+def test_the_umask_applies(client, folder, here, create):
+    assert "mode_umask" in client.on(here, create(mode_umask=(0o776, 0o027))).value.attributes_set
+    assert mode_of(folder / "new") == 0o750
+
+
+@each_creation
+def test_a_default_acl_overrides_the_umask(client, folder, here, create):
+    write_acl(folder, "default", "u::rwx,g::rwx,o::r-x")
+    client.on(here, create(mode_umask=(0o666, 0o077))).checked()
+    assert mode_of(folder / "new") == 0o664
+
+
+def test_each_of_many_creations_at_once_gets_its_own_umask(client, folder, here):
+    def values(number):
+        return {"mode_umask": (0o777, number)} if number % 2 else {"mode": 0o777 - number}
+
+    compounds = [(ops.putfh(here), ops.create(str(number), **values(number))) for number in range(128)]
+    assert {reply.status for reply in client.pipeline(compounds, 16)} == {Status.OK}
+    assert [mode_of(folder / str(number)) for number in range(128)] == [0o777 - number for number in range(128)]
+
+
+@each_creation
+def test_inval_for_a_bad_mode_umask(client, folder, here, create):
+    assert client.on(here, create(mode=0o600, mode_umask=(0o600, 0))).status == Status.INVAL
+    assert client.on(here, create(mode_umask=(0o600, 0o1000))).status == Status.INVAL
+    assert client.on(here, create(mode_umask=(0o10000, 0))).status == Status.INVAL
+    assert not (folder / "new").exists()
+
+
+def test_inval_for_mode_umask_on_a_file_that_exists(client, file):
+    for operation in ops.setattr(mode_umask=(0, 0)), ops.verify(mode_umask=(0, 0)), ops.getattr("mode_umask"):
+        assert client.on(file, operation).status == Status.INVAL
+
+
+def test_minor_version_two_offers_its_attributes(client, folder, here):
+    values = client.on(here, ops.getattr("suppattr_exclcreat", "clone_blksize", "xattr_support")).value
+    assert "mode_umask" in values.pop("suppattr_exclcreat")
+    assert values == {"clone_blksize": os.statvfs(folder).f_frsize, "xattr_support": True}
+
+
+def test_minor_version_one_does_not(new_client, here):
+    client = new_client(minor_version=1)
+    assert "mode_umask" not in client.attribute(here, "suppattr_exclcreat")
+    assert client.on(here, ops.getattr("clone_blksize", "xattr_support", "mode_umask")).value == {}
+    assert client.on(here, ops.create("new", mode_umask=(0o777, 0))).status == Status.ATTRNOTSUPP
+    assert client.on(here, ops.verify(xattr_support=True)).status == Status.ATTRNOTSUPP
