@@ -29,7 +29,9 @@ cdef int read_space(const Mask* mask, const Export* export, bint may_wait, struc
 cdef void describe_node(const Node* node, FileStatus* status) noexcept nogil
 cdef void put_attributes(Cursor* out, const Mask* mask, const Subject* subject) noexcept nogil
 cdef void put_read_error(Cursor* out, int status) noexcept nogil
-cdef int put_current_attributes(Request* request, Cursor* out, const Mask* mask, Bytes acl, bint may_wait) noexcept nogil
+cdef int put_current_attributes(
+    Request* request, Cursor* out, const Mask* mask, Bytes acl, bint may_wait
+) noexcept nogil
 
 
 cdef inline bint has(const Mask* mask, int attribute) noexcept nogil:

@@ -243,7 +243,9 @@ cdef void describe_node(const Node* node, FileStatus* status) noexcept nogil:
     status.stat.st_atim = status.stat.st_mtim = status.stat.st_ctim
 
 
-cdef int put_current_attributes(Request* request, Cursor* out, const Mask* mask, Bytes acl, bint may_wait) noexcept nogil:
+cdef int put_current_attributes(
+    Request* request, Cursor* out, const Mask* mask, Bytes acl, bint may_wait
+) noexcept nogil:
     cdef const Target* target = &request.compound.current
     cdef struct_statvfs space
     cdef Attempt attempt

@@ -1,4 +1,4 @@
-"""Which attributes the server has, how new values are read, and SETATTR, VERIFY and NVERIFY."""
+"""Which attributes the server has, how new values are read, and the operations on them that need the front end."""
 
 from collections.abc import Collection
 
@@ -6,28 +6,28 @@ from fusionpy._native.protocol import attributes as native
 from fusionpy._native.protocol.calls import Call
 from fusionpy.nfs.conflicts import changing, permit_io
 from fusionpy.nfs.service import Service
-from fusionpy.vfs.attributes import SERVER_TIME, NewAttributes, Time, set_attributes
+from fusionpy.vfs.attributes import SERVER_TIME, NewAttributes, Time, read_acl, set_attributes
 from fusionpy.xdr import codec
 from fusionpy.xdr import files as wire
+from fusionpy.xdr.acls import AclValue
 from fusionpy.xdr.common import Attributes, bitmap_of, bits_of
 from fusionpy.xdr.constants import Attribute, Status
+from fusionpy.xdr.owners import id_of
 from fusionpy.xdr.status import NfsError
 
 _SINCE_MINOR_VERSION_2 = frozenset({Attribute.CLONE_BLKSIZE, Attribute.MODE_UMASK, Attribute.XATTR_SUPPORT})
-_ALL = frozenset(Attribute) - {Attribute.ACL}
+_ALL = frozenset(Attribute)
 # By minor version.
 SUPPORTED = {1: _ALL - _SINCE_MINOR_VERSION_2, 2: _ALL}
 
 _TIMES = frozenset({Attribute.TIME_ACCESS_SET, Attribute.TIME_MODIFY_SET})
 WRITE_ONLY = _TIMES | {Attribute.MODE_UMASK}
-SETTABLE = _TIMES | {Attribute.SIZE, Attribute.MODE, Attribute.OWNER, Attribute.OWNER_GROUP}
+SETTABLE = _TIMES | {Attribute.SIZE, Attribute.ACL, Attribute.MODE, Attribute.OWNER, Attribute.OWNER_GROUP}
 AT_CREATE = SETTABLE | {Attribute.MODE_UMASK}
 # The times hold an exclusive create's verifier until the client sets them.
 AT_EXCLUSIVE_CREATE = AT_CREATE - _TIMES
 
 _LARGEST_SIZE = 2**63 - 1
-# The next number means "unchanged" to chown.
-_LARGEST_ID = 2**32 - 2
 
 
 def publish_support(minor_versions: Collection[int]) -> None:
@@ -44,6 +44,9 @@ def read_new_attributes(call: Call, attributes: Attributes, settable: Collection
         match bit:
             case Attribute.SIZE:
                 new.size, offset = _read_size(data, offset)
+            case Attribute.ACL:
+                acl, offset = codec.decode(AclValue, data, offset)
+                new.acl = acl.entries
             case Attribute.MODE:
                 new.mode, offset = _read_mode(data, offset)
             case Attribute.MODE_UMASK:
@@ -93,13 +96,8 @@ def _read_mode_and_umask(data: bytes, offset: int) -> tuple[int, int, int]:
 
 
 def _read_id(data: bytes, offset: int) -> tuple[int, int]:
-    """Under AUTH_SYS owners are decimal numbers (RFC 8881 section 5.9)."""
     value, offset = codec.decode(wire.OwnerValue, data, offset)
-    if not value.name:
-        raise NfsError(Status.INVAL)
-    if len(value.name) > 10 or not value.name.isdigit() or int(value.name) > _LARGEST_ID:
-        raise NfsError(Status.BADOWNER)
-    return int(value.name), offset
+    return id_of(value.name), offset
 
 
 def _read_time(data: bytes, offset: int) -> tuple[Time, int]:
@@ -109,6 +107,18 @@ def _read_time(data: bytes, offset: int) -> tuple[Time, int]:
     if value.time.nanoseconds >= 10**9:
         raise NfsError(Status.INVAL)
     return (value.time.seconds, value.time.nanoseconds), offset
+
+
+async def getattr_with_acl(service: Service, call: Call, arguments: wire.GetAttributes) -> Attributes:
+    """The native GETATTR has checked the mask and reserved room for the reply."""
+    bits = SUPPORTED[call.minor_version].intersection(bits_of(arguments.mask))
+    return await service.workers.run(_current_attributes, call, bits)
+
+
+def _current_attributes(call: Call, bits: Collection[int]) -> Attributes:
+    acl = codec.encode(AclValue(read_acl(call.current))) if Attribute.ACL in bits else b""
+    attributes, _ = codec.decode(Attributes, call.encode_attributes(bits, acl))
+    return attributes
 
 
 async def setattr_(service: Service, call: Call, arguments: wire.SetAttributes) -> wire.SetAttributesResult:
@@ -134,5 +144,5 @@ async def _matches(service: Service, call: Call, expected: Attributes) -> bool:
     bits = _supported_bits(call, expected)
     if Attribute.RDATTR_ERROR in bits or not WRITE_ONLY.isdisjoint(bits):
         raise NfsError(Status.INVAL)
-    actual, _ = codec.decode(Attributes, await service.workers.run(call.encode_attributes, bits, b""))
+    actual = await service.workers.run(_current_attributes, call, bits)
     return actual.values == expected.values

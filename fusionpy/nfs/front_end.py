@@ -11,20 +11,23 @@ from fusionpy._native.protocol import calls
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.outcomes import status_of_errno
 from fusionpy.logs import throttled_logger
-from fusionpy.nfs.conflicts import decide_native_io
 from fusionpy.nfs.service import Restart, Service
 from fusionpy.nfs.table import TABLE, Handler
 from fusionpy.xdr import codec
-from fusionpy.xdr.common import Nothing
 from fusionpy.xdr.constants import Op, Status
 from fusionpy.xdr.status import NfsError
 
 logger = throttled_logger(__name__)
 
-_HANDLERS: dict[int, tuple[Handler, type[codec.Record]]] = {
-    op: (row.handler, typing.get_type_hints(row.handler)["arguments"]) for op, row in TABLE.items() if row.handler
-}
-_DECISION: tuple[Handler, type[codec.Record]] = (decide_native_io, Nothing)
+_Entry = tuple[Handler, type[codec.Record]]
+
+
+def _with_argument_type(handler: Handler) -> _Entry:
+    return handler, typing.get_type_hints(handler)["arguments"]
+
+
+_HANDLERS: dict[int, _Entry] = {op: _with_argument_type(row.handler) for op, row in TABLE.items() if row.handler}
+_DECISIONS: dict[int, _Entry] = {op: _with_argument_type(row.decision) for op, row in TABLE.items()}
 
 
 class FrontEnd:
@@ -71,7 +74,7 @@ class FrontEnd:
         task.add_done_callback(self._waiting.discard)
 
     async def _run(self, call: Call) -> None:
-        handler, argument_type = _DECISION if call.wants_decision else _HANDLERS[call.opcode]
+        handler, argument_type = (_DECISIONS if call.wants_decision else _HANDLERS)[call.opcode]
         status, length, body = 0, 0, b""
         try:
             arguments, length = codec.decode(argument_type, call.arguments())

@@ -11,6 +11,7 @@ from fusionpy._native.protocol import sessions as native_sessions
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.protocol.context import NativeStep
 from fusionpy.nfs import attributes, delegations, namespace, opening, sessions, stateids
+from fusionpy.nfs.conflicts import decide_native_io
 from fusionpy.nfs.service import Service
 from fusionpy.xdr.codec import Record
 from fusionpy.xdr.constants import Op
@@ -37,6 +38,8 @@ class Row:
     # The whole operation or, if there is a handler too, its first step.
     native: NativeStep | None = None
     handler: Handler | None = None
+    # Takes over when the native step asks the front end.
+    decision: Handler = decide_native_io
     # The longest result. READ and READDIR reserve more for themselves.
     reply_bound: int = 0
     minor_versions: tuple[int, ...] = MINOR_VERSIONS
@@ -81,7 +84,7 @@ _SUPPORTED: dict[Op, Row] = {
     Op.LOOKUP: _native(navigation.LOOKUP, 0),
     Op.LOOKUPP: _native(navigation.LOOKUPP, 0, Place.METADATA_POOL),
     Op.ACCESS: _native(navigation.ACCESS, 8),
-    Op.GETATTR: _native(native_attributes.GETATTR, 1024),
+    Op.GETATTR: _native(native_attributes.GETATTR, 1024, decision=attributes.getattr_with_acl),
     Op.READDIR: _native(listing.READDIR, 16, Place.METADATA_POOL),
     Op.READLINK: _native(reading.READLINK, 4100, Place.METADATA_POOL),
     Op.READ: _native(reading.READ, 8),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from fusionpy._native.vfs.credentials import Caller
 from fusionpy._native.vfs.objects import Object
-from fusionpy.vfs.attributes import NewAttributes, made_stable, set_attributes
+from fusionpy.vfs.attributes import NewAttributes, acls_to_store, made_stable, set_attributes
 from fusionpy.vfs.namespace import Name
 
 _PRIVATE_UMASK = 0o077
@@ -27,6 +27,8 @@ REGULAR = Kind(stat.S_IFREG)
 
 def create(name: Name, kind: Kind, attributes: NewAttributes, caller: Caller) -> Object:
     """Raises FileExistsError if the name is taken."""
+    if attributes.acl is not None:
+        acls_to_store(attributes, kind.format, caller.uid)
     mode, umask = _first_mode_and_umask(kind, attributes)
     with made_stable(name.folder), _using_umask(umask):
         created = _make_regular(name, mode, caller) if kind == REGULAR else _make_other(name, kind, mode, caller)
@@ -37,6 +39,9 @@ def create(name: Name, kind: Kind, attributes: NewAttributes, caller: Caller) ->
 
 
 def _first_mode_and_umask(kind: Kind, attributes: NewAttributes) -> tuple[int, int]:
+    if attributes.acl is not None:
+        # Private until the ACL is on it, whatever the folder hands down.
+        return (attributes.mode or 0) & ~0o777 | 0o700, 0
     if attributes.mode is None:
         return 0o777 if kind.format == stat.S_IFDIR else 0o666, _PRIVATE_UMASK
     return attributes.mode, attributes.umask

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from support.acls import encode_aces, read_aces
 from support.xdr import Reader, bitmap, opaque, u32, u64
 
 SERVER_TIME = None
@@ -57,6 +58,7 @@ TABLE: dict[str, tuple[int, Codec]] = {
     "unique_handles": (9, BOOLEAN),
     "lease_time": (10, WORD),
     "rdattr_error": (11, WORD),
+    "acl": (12, Codec(encode_aces, read_aces)),
     "aclsupport": (13, WORD),
     "archive": (14, BOOLEAN),
     "cansettime": (15, BOOLEAN),

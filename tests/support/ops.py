@@ -135,7 +135,8 @@ def access(wanted: int = 0x3F) -> Operation:
 
 
 def getattr(*names: str | int) -> Operation:
-    return Operation(Op.GETATTR, attributes.mask(names), attributes.decode, reply_bound=200 + 16 * len(names))
+    bound = 200 + 16 * len(names) + (1 << 17 if "acl" in names else 0)
+    return Operation(Op.GETATTR, attributes.mask(names), attributes.decode, reply_bound=bound)
 
 
 def setattr(stateid: Stateid = ANONYMOUS, encoded: bytes | None = None, **values: Any) -> Operation:
