@@ -37,6 +37,7 @@ extensions = {
     'durability',
     'eviction',
     'exports',
+    'extents',
     'files',
     'handles',
     'names',

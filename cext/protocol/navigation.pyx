@@ -26,6 +26,8 @@ cdef Meaning FOR_FOLDER = Meaning(
     wire.ACCESS_READ, wire.ACCESS_MODIFY | wire.ACCESS_EXTEND | wire.ACCESS_DELETE, wire.ACCESS_LOOKUP
 )
 cdef Meaning FOR_FILE = Meaning(wire.ACCESS_READ, wire.ACCESS_MODIFY | wire.ACCESS_EXTEND, wire.ACCESS_EXECUTE)
+# Known from minor version 2 on. As on a local disk, listing them needs no permission.
+cdef uint32_t FOR_XATTRS = wire.ACCESS_XATTR_READ | wire.ACCESS_XATTR_WRITE | wire.ACCESS_XATTR_LIST
 
 
 cdef int putfh(Request* request, Worker* worker) noexcept nogil:
@@ -131,24 +133,26 @@ cdef int access(Request* request, Worker* worker) noexcept nogil:
     cdef const Target* target = &request.compound.current
     cdef bint is_folder = format_of(target) == S_IFDIR
     cdef Meaning meaning = FOR_FOLDER if is_folder else FOR_FILE
-    cdef uint32_t asked = get32(&request.call) & (meaning.read | meaning.write | meaning.execute)
+    cdef uint32_t known = meaning.read | meaning.write | meaning.execute
+    cdef uint32_t asked = get32(&request.call) & (known | (FOR_XATTRS if request.compound.minor_version >= 2 else 0))
     cdef int modes = R_OK | X_OK
     cdef int allowed = modes
     cdef Attempt attempt
     if request.call.failed:
         return wire.STATUS_BADXDR
     if target.file != NULL:
-        if asked & meaning.write and not target.export.read_only:
+        if asked & (meaning.write | wire.ACCESS_XATTR_WRITE) and not target.export.read_only:
             modes |= W_OK
         status = examine_current(request, &attempt) or allowed_modes(&attempt, modes, &allowed)
         if status:
             return status
     if is_folder and not allowed & X_OK:
-        allowed &= ~W_OK
+        meaning.write = 0
     put32(&request.reply, asked)
     put32(&request.reply, asked & (
-        (meaning.read if allowed & R_OK else 0)
-        | (meaning.write if allowed & W_OK else 0)
+        wire.ACCESS_XATTR_LIST
+        | (meaning.read | wire.ACCESS_XATTR_READ if allowed & R_OK else 0)
+        | (meaning.write | wire.ACCESS_XATTR_WRITE if allowed & W_OK else 0)
         | (meaning.execute if allowed & X_OK else 0)
     ))
     return wire.STATUS_OK

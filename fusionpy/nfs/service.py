@@ -35,6 +35,8 @@ class Service:
     clients: ClientTable
     opens: OpenTable
     workers: Workers
+    # For work on file data, which may take long, so that it cannot hold up changes to names.
+    data_workers: Workers
     # By connection id.
     peers: Mapping[int, Peer]
     grace: Grace

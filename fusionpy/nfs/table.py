@@ -10,7 +10,7 @@ from fusionpy._native.protocol import compound, listing, navigation, reading, sc
 from fusionpy._native.protocol import sessions as native_sessions
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.protocol.context import NativeStep
-from fusionpy.nfs import attributes, delegations, namespace, opening, sessions, stateids
+from fusionpy.nfs import attributes, copying, delegations, extents, namespace, opening, sessions, stateids, xattrs
 from fusionpy.nfs.conflicts import decide_native_io
 from fusionpy.nfs.service import Service
 from fusionpy.xdr.codec import Record
@@ -112,6 +112,16 @@ _SUPPORTED: dict[Op, Row] = {
     Op.RENAME: _on_files(namespace.rename, 40, needs_saved_file=True),
     Op.SECINFO: _front_end(namespace.secinfo, 8, needs_file=True, native=scouting.FIND_NAME),
     Op.SECINFO_NO_NAME: _front_end(namespace.secinfo_no_name, 8, needs_file=True),
+    Op.ALLOCATE: _on_files(extents.allocate, 0),
+    Op.DEALLOCATE: _on_files(extents.deallocate, 0),
+    Op.SEEK: _front_end(extents.seek, 12, needs_file=True),
+    Op.IO_ADVISE: _front_end(extents.io_advise, 8, needs_file=True),
+    Op.CLONE: _on_files(copying.clone, 0, needs_saved_file=True),
+    Op.COPY: _on_files(copying.copy, 32, needs_saved_file=True),
+    Op.GETXATTR: _front_end(xattrs.getxattr, xattrs.LONGEST_RESULT, needs_file=True),
+    Op.LISTXATTRS: _front_end(xattrs.listxattrs, xattrs.LONGEST_RESULT, needs_file=True),
+    Op.SETXATTR: _on_files(xattrs.setxattr, 20),
+    Op.REMOVEXATTR: _on_files(xattrs.removexattr, 20),
 }
 
 # Every operation that a minor version knows has a row: without a place it gets NOTSUPP, not OP_ILLEGAL.

@@ -47,6 +47,7 @@ async def running_service(
         clients=clients,
         opens=opens,
         workers=workers,
+        data_workers=Workers(config.threads.data),
         peers=peers,
         grace=grace,
         records=ClientRecords(store, recorded),
@@ -91,3 +92,4 @@ async def _close(service: Service) -> None:
     for client in service.clients:
         service.clients.remove(client)
     await asyncio.to_thread(service.workers.close)
+    await asyncio.to_thread(service.data_workers.close)

@@ -1,0 +1,43 @@
+"""CLONE and COPY, from the saved file to the current one."""
+
+from fusionpy._native.protocol.calls import Call
+from fusionpy._native.vfs.extents import squashes_root, write_verifier
+from fusionpy.nfs.conflicts import changing
+from fusionpy.nfs.extents import permitted_position, require_regular
+from fusionpy.nfs.service import Service
+from fusionpy.vfs import copying
+from fusionpy.vfs.extents import Position
+from fusionpy.xdr import extents as wire
+from fusionpy.xdr.constants import Stability, Status
+from fusionpy.xdr.status import NfsError
+
+
+async def clone(service: Service, call: Call, arguments: wire.Clone) -> None:
+    source, target = _positions(service, call, arguments)
+    async with changing(service, target.file):
+        await service.data_workers.run(copying.clone, source, target, arguments.length)
+
+
+async def copy(service: Service, call: Call, arguments: wire.Copy) -> wire.CopyResult:
+    """Always synchronous and in order, and short when the range is long."""
+    if arguments.source_servers:
+        raise NfsError(Status.NOTSUPP)
+    source, target = _positions(service, call, arguments)
+    if source.file.identity == target.file.identity:
+        raise NfsError(Status.INVAL)
+    async with changing(service, target.file):
+        length = await service.data_workers.run(copying.copy, source, target, arguments.length)
+    # Even for stable data, Linux repeats the copy until this verifier equals that of the COMMIT it sends with it.
+    return wire.CopyResult([], length, Stability.FILE_SYNC, write_verifier(), is_consecutive=True, is_synchronous=True)
+
+
+def _positions(service: Service, call: Call, arguments: wire.Clone) -> tuple[Position, Position]:
+    source, target = call.saved, call.current
+    require_regular(source, target)
+    # The caller is who the target's export makes it, so the source's must agree. Linux then copies by itself.
+    if squashes_root(source) != squashes_root(target):
+        raise NfsError(Status.XDEV)
+    return (
+        permitted_position(service, call, arguments.source_stateid, source, arguments.source_offset, writing=False),
+        permitted_position(service, call, arguments.target_stateid, target, arguments.target_offset, writing=True),
+    )
