@@ -13,9 +13,11 @@ from fusionpy.rpc.listeners import Peer
 from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.delegations import DelegationTable
 from fusionpy.state.grace import Grace
+from fusionpy.state.locks import LockTable
 from fusionpy.state.opens import OpenTable
 from fusionpy.state.records import ClientRecords
 from fusionpy.state.stateids import State
+from fusionpy.vfs.locks import LockDescriptors
 from fusionpy.vfs.workers import Workers
 from fusionpy.xdr.common import Stateid
 from fusionpy.xdr.constants import Status
@@ -45,6 +47,8 @@ class Service:
     delegations: DelegationTable
     recalls: Recalls
     preserved: PreservedFiles
+    locks: LockTable
+    lock_descriptors: LockDescriptors
 
     def client_of(self, call: Call) -> Client:
         """Ask again after any await: the client may have gone meanwhile."""

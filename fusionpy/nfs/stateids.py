@@ -1,6 +1,7 @@
 """CLOSE, OPEN_DOWNGRADE, TEST_STATEID and FREE_STATEID."""
 
 from fusionpy._native.protocol.calls import Call
+from fusionpy.nfs.locks import follow_downgrade
 from fusionpy.nfs.service import Service
 from fusionpy.state.opens import Open
 from fusionpy.state.stateids import State
@@ -30,6 +31,7 @@ async def open_downgrade(service: Service, call: Call, arguments: wire.OpenDowng
     opened = service.state_of(call, arguments.stateid, Open, call.current)
     opened.downgrade(arguments.access & ~(Want.MASK | Want.SIGNALS), arguments.deny)
     stateid = opened.advance()
+    await follow_downgrade(service, opened)
     call.set_current_stateid(stateid)
     return stateid
 

@@ -10,7 +10,18 @@ from fusionpy._native.protocol import compound, listing, navigation, reading, sc
 from fusionpy._native.protocol import sessions as native_sessions
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.protocol.context import NativeStep
-from fusionpy.nfs import attributes, copying, delegations, extents, namespace, opening, sessions, stateids, xattrs
+from fusionpy.nfs import (
+    attributes,
+    copying,
+    delegations,
+    extents,
+    locks,
+    namespace,
+    opening,
+    sessions,
+    stateids,
+    xattrs,
+)
 from fusionpy.nfs.conflicts import decide_native_io
 from fusionpy.nfs.service import Service
 from fusionpy.xdr.codec import Record
@@ -101,6 +112,9 @@ _SUPPORTED: dict[Op, Row] = {
     Op.OPEN_DOWNGRADE: _on_state(stateids.open_downgrade, 16),
     Op.CLOSE: _on_state(stateids.close, 16),
     Op.DELEGRETURN: _on_state(delegations.delegreturn, 0),
+    Op.LOCK: _on_state(locks.lock, 1056),
+    Op.LOCKT: _front_end(locks.test_lock, 1056, needs_file=True),
+    Op.LOCKU: _on_state(locks.unlock, 16),
     Op.TEST_STATEID: _front_end(stateids.test_stateid, 16388),
     Op.FREE_STATEID: _front_end(stateids.free_stateid, 0, changes_state=True),
     Op.SETATTR: _on_files(attributes.setattr_, 16, failure_has_bitmap=True),

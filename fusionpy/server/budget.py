@@ -9,6 +9,7 @@ _MOST_CONNECTIONS = 4096
 _MOST_PIPES_PER_THREAD = 32
 _MOST_FOR_FILES = 1 << 18
 _MOST_DELEGATIONS = 1 << 16
+_MOST_FOR_LOCKS = 1 << 16
 _LEAST_FOR_FILES = 64
 # Listeners, devices, the state directory and the interpreter.
 _FIXED = 64
@@ -21,6 +22,7 @@ class Budget:
     connections: int
     pipes_per_thread: int
     delegations: int
+    for_locks: int
     for_files: int
 
 
@@ -34,4 +36,5 @@ def share_out(limit: int, threads: Threads) -> Budget:
         raise StartupError(f"a limit of {limit} descriptors is too low for these threads; raise it with ulimit -n")
     # A delegated file takes one for its lease, and keeps two of those for files.
     delegations = min(_MOST_DELEGATIONS, rest // 6)
-    return Budget(connections, pipes, delegations, min(rest - delegations, _MOST_FOR_FILES))
+    for_locks = min(_MOST_FOR_LOCKS, rest // 6)
+    return Budget(connections, pipes, delegations, for_locks, min(rest - delegations - for_locks, _MOST_FOR_FILES))

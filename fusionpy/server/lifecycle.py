@@ -14,7 +14,7 @@ from fusionpy._native.vfs import durability, eviction, exports, files, handles, 
 from fusionpy.background import Background
 from fusionpy.config import Config
 from fusionpy.errors import StartupError
-from fusionpy.nfs import table
+from fusionpy.nfs import lock_waiters, table
 from fusionpy.nfs.front_end import FrontEnd
 from fusionpy.rpc.admission import Admission
 from fusionpy.rpc.listeners import Endpoint, Listeners
@@ -77,6 +77,8 @@ class Server:
         started.push_async_callback(background.close)
         for chore in (chores.keep_time(self._service), chores.close_idle_files(), chores.report_native_faults()):
             background.start(chore)
+        background.start(lock_waiters.attend_to_waiters(self._service))
+        background.start(lock_waiters.attend_to_local_waiters(self._service))
 
     async def _start_files(self, started: contextlib.AsyncExitStack, store: Store, share: budget.Budget) -> None:
         _grow_descriptor_table(share.for_files)

@@ -18,10 +18,12 @@ from fusionpy.server.chores import forget_idle_clients
 from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.delegations import DelegationTable
 from fusionpy.state.grace import Grace
+from fusionpy.state.locks import LockTable
 from fusionpy.state.opens import OpenTable
 from fusionpy.state.records import ClientRecords
 from fusionpy.state.store import Store
 from fusionpy.vfs.hidden_links import HiddenLinks
+from fusionpy.vfs.locks import LockDescriptors
 from fusionpy.vfs.watcher import Watcher
 from fusionpy.vfs.workers import Workers
 
@@ -55,6 +57,8 @@ async def running_service(
         delegations=delegations,
         recalls=Recalls(clients, delegations, callbacks),
         preserved=PreservedFiles(HiddenLinks(store.server_id), opens, grace, workers),
+        locks=LockTable(clients),
+        lock_descriptors=LockDescriptors(workers, budget.for_locks),
     )
     clients.on_confirmed_removed = lambda client: _forget(service, client)
     access.set_grace(grace.is_on)

@@ -88,6 +88,8 @@ class Open(State):
         for access, deny in self._modes:
             self.share |= access
             self.deny |= deny
+        for dependent in self.dependents:
+            dependent.set_share(self.share)
         self.file.publish()
 
 

@@ -47,6 +47,11 @@ class State:
         self._published.update(self.sequence, self.share)
         return Stateid(self.sequence, self.other)
 
+    def set_share(self, share: int) -> None:
+        """Change what I/O it allows, under the same sequence number."""
+        self.share = share
+        self._published.update(self.sequence, share)
+
     def release(self) -> None:
         self._published.withdraw()
         del self.client.states[self.other]

@@ -1,0 +1,131 @@
+"""Open-file-description locks, through which clients and the programs on the server see each other's locks.
+
+Taking and testing them never waits, so the front end does it. Opening and closing may, so threads do.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import re
+import struct
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from fusionpy._native.vfs.credentials import Caller
+from fusionpy._native.vfs.objects import Object
+from fusionpy.vfs.workers import Workers
+from fusionpy.xdr.constants import Status
+from fusionpy.xdr.status import NfsError
+
+# The kernel's offsets are signed. No local program can lock a byte from here on, so those need no mirror.
+_KERNEL_END = 2**63
+_END = 2**64
+# struct flock: type, whence, start, length and pid.
+_FLOCK = struct.Struct("hhqqi0q")
+# A request that waits, in /proc/locks: its kind, the device's numbers, the inode, and the first and last bytes.
+_BLOCKED = re.compile(r"-> (?:POSIX|OFDLCK) +\w+ +(READ|WRITE) +-?\d+ (\w+):(\w+):(\d+) (\d+) (\d+|EOF)")
+
+
+class LockDescriptor:
+    """An open description of its own, which the kernel takes for one lock owner. Ranges exclude their `end`."""
+
+    __slots__ = ("_close", "_descriptor", "_holds", "is_writable")
+
+    def __init__(self, descriptor: int, is_writable: bool, close: Callable[[int], None]) -> None:
+        self._descriptor = descriptor
+        self._close = close
+        self._holds = 1
+        self.is_writable = is_writable
+
+    def find_conflict(self, start: int, end: int, is_exclusive: bool) -> tuple[int, int, bool] | None:
+        if start >= _KERNEL_END:
+            return None
+        answer = self._control(fcntl.F_OFD_GETLK, _kind(is_exclusive), start, end)
+        kind, _, start, length, _ = _FLOCK.unpack(answer)
+        if kind == fcntl.F_UNLCK:
+            return None
+        return start, start + length if length else _END, kind == fcntl.F_WRLCK
+
+    def try_lock(self, start: int, end: int, is_exclusive: bool) -> bool:
+        try:
+            if start < _KERNEL_END:
+                self._control(fcntl.F_OFD_SETLK, _kind(is_exclusive), start, end)
+        except BlockingIOError:
+            return False
+        return True
+
+    def unlock(self, start: int, end: int) -> None:
+        if start < _KERNEL_END:
+            self._control(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, start, end)
+
+    def hold(self) -> None:
+        self._holds += 1
+
+    def release(self) -> None:
+        """After the last hold the locks go at once, and the descriptor a little later."""
+        self._holds -= 1
+        if self._holds == 0:
+            self.unlock(0, _END)
+            self._close(self._descriptor)
+
+    def _control(self, command: int, kind: int, start: int, end: int) -> bytes:
+        length = end - start if end < _KERNEL_END else 0
+        return fcntl.fcntl(self._descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
+
+
+class LockDescriptors:
+    """Keeps the descriptors within their share of the process's limit."""
+
+    def __init__(self, workers: Workers, limit: int) -> None:
+        self._workers = workers
+        self.limit = limit
+        self.count = 0
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, file: Object, *, writable: bool = False, caller: Caller | None = None
+    ) -> AsyncIterator[LockDescriptor]:
+        """It outlasts the block only if it is held. Pass `caller` unless an OPEN has checked the permissions."""
+        if self.count >= self.limit:
+            raise NfsError(Status.DELAY)
+        self.count += 1
+        try:
+            number = await self._workers.run(_open, file, writable, caller)
+        except BaseException:
+            self.count -= 1
+            raise
+        descriptor = LockDescriptor(number, writable, self._close)
+        try:
+            yield descriptor
+        finally:
+            descriptor.release()
+
+    def _close(self, descriptor: int) -> None:
+        asyncio.get_running_loop().run_in_executor(None, os.close, descriptor).add_done_callback(self._on_closed)
+
+    def _on_closed(self, closing: object) -> None:
+        self.count -= 1
+
+
+def find_local_waiters(files: list[Object]) -> list[tuple[Object, tuple[int, int, bool]]]:
+    """Waits. The ranges of these files that programs on the server are waiting to lock."""
+    blocked = _BLOCKED.findall(Path("/proc/locks").read_text())
+    if not blocked:
+        return []
+    by_inode = {((status := os.fstat(file.descriptor)).st_dev, status.st_ino): file for file in files}
+    return [
+        (file, (int(first), _KERNEL_END if last == "EOF" else int(last) + 1, kind == "WRITE"))
+        for kind, major, minor, inode, first, last in blocked
+        if (file := by_inode.get((os.makedev(int(major, 16), int(minor, 16)), int(inode))))
+    ]
+
+
+def _kind(is_exclusive: bool) -> int:
+    return fcntl.F_WRLCK if is_exclusive else fcntl.F_RDLCK
+
+
+def _open(file: Object, writable: bool, caller: Caller | None) -> int:
+    # O_NONBLOCK: fail rather than wait for another's lease.
+    with caller or contextlib.nullcontext():
+        return os.open(file.path, (os.O_RDWR if writable else os.O_RDONLY) | os.O_NONBLOCK)

@@ -1,0 +1,111 @@
+"""The queue of waiters and CB_NOTIFY_LOCK. The unit tests cover the timing."""
+
+import fcntl
+import time
+
+import pytest
+from support.callbacks import CallbackOp
+from support.constants import Status
+from support.lock_ops import Locker, LockType
+from support.rpc import PATIENCE
+
+
+@pytest.fixture
+def patient(new_client):
+    """A client that can be notified."""
+    return new_client(backchannel=True)
+
+
+def next_notified(client) -> bytes:
+    return client.next_callback().operations[CallbackOp.NOTIFY_LOCK]["owner"]
+
+
+def test_the_notification_names_the_file_and_the_owner(client, patient, file):
+    holder = Locker(client, file).lock()
+    waiter = Locker(patient, file, b"waiter").queue_up()
+    holder.unlock()
+    notification = patient.next_callback().operations[CallbackOp.NOTIFY_LOCK]
+    assert notification == {"handle": file, "clientid": patient.clientid, "owner": b"waiter"}
+    assert waiter.ask(LockType.WRITEW).status == Status.OK
+
+
+def test_waiters_are_served_in_order_of_arrival(client, patient, file):
+    holder = Locker(client, file).lock()
+    waiters = [Locker(patient, file, b"%d" % number).queue_up() for number in range(16)]
+    for waiter in reversed(waiters):
+        waiter.queue_up()
+    for waiter in waiters:
+        holder.unlock()
+        assert next_notified(patient) == waiter.name
+        holder = waiter.lock(LockType.WRITEW)
+
+
+def test_denied_for_a_newcomer_during_a_waiters_turn(client, other, file):
+    holder = Locker(client, file).lock()
+    waiter = Locker(other, file, b"waiter").queue_up(LockType.WRITEW, 0, 10)
+    holder.unlock()
+    assert holder.ask().results[-1].value == (0, 10, LockType.WRITE, other.clientid, b"waiter")
+    holder.lock(LockType.WRITE, 10)
+    waiter.lock(LockType.WRITEW, 0, 10)
+
+
+def test_a_downgrade_calls_all_the_readers(client, patient, file):
+    holder = Locker(client, file).lock()
+    Locker(patient, file, b"writer").queue_up()
+    readers = {Locker(patient, file, name).queue_up(LockType.READW).name for name in (b"first", b"second")}
+    holder.lock(LockType.READ)
+    assert {next_notified(patient), next_notified(patient)} == readers
+
+
+def test_a_holder_is_not_held_up_by_those_who_wait_for_it(client, patient, file):
+    holder = Locker(client, file).lock(LockType.READ, 0, 1)
+    Locker(patient, file).queue_up()
+    for kind, length in (LockType.READW, 1), (LockType.WRITEW, 1), (LockType.WRITEW, 100):
+        assert holder.ask(kind, 0, length).status == Status.OK
+
+
+def test_a_waiter_that_never_returns_loses_its_place(client, patient, file):
+    holder = Locker(client, file).lock()
+    _, second = (Locker(patient, file, name).queue_up() for name in (b"absent", b"second"))
+    holder.unlock()
+    assert [next_notified(patient), next_notified(patient)] == [b"absent", b"second"]
+    second.lock(LockType.WRITEW)
+
+
+@pytest.mark.parametrize("way", ["a last request", "closing"])
+def test_a_waiter_can_give_up(client, other, file, way):
+    holder = Locker(client, file).lock()
+    waiter = Locker(other, file).queue_up()
+    if way == "closing":
+        waiter.close()
+    else:
+        assert waiter.ask(LockType.WRITE).status == Status.DENIED
+    holder.unlock()
+    assert holder.ask().status == Status.OK
+
+
+def test_waiters_behind_a_local_lock_are_notified_when_it_goes(patient, folder, file):
+    with (folder / "file").open("r+b") as local:
+        fcntl.lockf(local, fcntl.LOCK_EX)
+        waiters = [Locker(patient, file, name).queue_up() for name in (b"first", b"second")]
+        time.sleep(0.3)
+        patient.compound().checked()
+        assert not patient.callbacks.received
+    for waiter in waiters:
+        assert next_notified(patient) == waiter.name
+        waiter.lock(LockType.WRITEW).unlock()
+
+
+def test_a_waiter_is_notified_when_the_holder_lapses(start_server, new_client, folder):
+    server = start_server(folder, lease=1)
+    (folder / "file").touch()
+    patient = new_client(server, backchannel=True)
+    file = patient.handle(folder / "file")
+    Locker(new_client(server), file).lock()
+    waiter = Locker(patient, file).queue_up()
+    deadline = time.monotonic() + PATIENCE
+    while not patient.callbacks.received and time.monotonic() < deadline:
+        time.sleep(0.1)
+        patient.compound().checked()
+    assert next_notified(patient) == waiter.name
+    waiter.lock(LockType.WRITEW)
