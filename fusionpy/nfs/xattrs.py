@@ -32,14 +32,15 @@ def _checked(key: bytes) -> bytes:
     return key
 
 
-def _is_pseudo(file: Object) -> bool:
-    return file.export_id == 0
+def _exported(file: Object) -> Object:
+    """A pseudo folder's xattr_support is false."""
+    if file.export_id == 0:
+        raise NfsError(Status.NOTSUPP)
+    return file
 
 
 async def getxattr(service: Service, call: Call, arguments: wire.Key) -> wire.Value:
-    key, file = _checked(arguments.key), call.current
-    if _is_pseudo(file):
-        raise NfsError(Status.NOXATTR)
+    key, file = _checked(arguments.key), _exported(call.current)
     return wire.Value(await service.workers.run(xattrs.read, file, key, call.caller))
 
 
@@ -64,10 +65,7 @@ async def removexattr(service: Service, call: Call, arguments: wire.Key) -> Chan
 
 
 async def listxattrs(service: Service, call: Call, arguments: wire.ListXattrs) -> wire.ListXattrsResult:
-    file = call.current
-    if _is_pseudo(file):
-        return _part_of([], arguments)
-    caller = call.caller
+    file, caller = _exported(call.current), call.caller
     # Thousands of keys take too long to sort on the front end.
     return await service.workers.run(lambda: _part_of(xattrs.list_keys(file, caller), arguments))
 

@@ -173,10 +173,10 @@ def test_a_change_obeys_the_export(client, exports, new_folder, operation, expor
     assert (reply[Op.ACCESS][1], reply[Op.GETXATTR]) == (XattrAccess.READ | XattrAccess.LIST, b"old")
 
 
-def test_a_pseudo_folder_has_none_and_is_rofs(client):
+def test_a_pseudo_folder_is_notsupp_or_rofs(client):
     root = client.run(ops.putrootfh(), ops.getfh())
-    assert listed(client, root, 8192) == []
-    assert client.on(root, getxattr()).status == Status.NOXATTR
+    assert client.on(root, listxattrs()).status == Status.NOTSUPP
+    assert client.on(root, getxattr()).status == Status.NOTSUPP
     assert client.on(root, setxattr()).status == Status.ROFS
 
 
