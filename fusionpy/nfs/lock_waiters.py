@@ -47,10 +47,7 @@ async def attend_to_local_waiters(service: Service) -> None:
 def _notify(service: Service) -> None:
     for waiter in service.locks.take_called(time.monotonic()):
         client, name = waiter.claim.owner
-        if service.callbacks.can_reach(client):
-            service.callbacks.notify(
-                client, Callback.NOTIFY_LOCK, NotifyLock(waiter.handle, StateOwner(client.id, name))
-            )
+        service.callbacks.notify(client, Callback.NOTIFY_LOCK, NotifyLock(waiter.handle, StateOwner(client.id, name)))
 
 
 async def _look_for_local_locks(service: Service, file: LockedFile) -> None:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from fusionpy._native.protocol.calls import Call, check_regular
+from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs.service import Service
 from fusionpy.state.lock_queue import Claim, Owner, Waiter
 from fusionpy.state.locks import LockState, Mirror
@@ -33,7 +34,7 @@ async def lock(service: Service, call: Call, arguments: wire.Lock) -> Stateid:
     request = _admit(service, call, arguments)
     if mirror := _own_mirror(service, call, request.claim):
         return _take(service, call, request, mirror)
-    _check_share_of_descriptors(service, call, request.claim.owner)
+    check_share_of_descriptors(service, call.current, request.claim.owner)
     # A writable descriptor rules out read delegations, so only an exclusive lock gets one.
     async with service.lock_descriptors.open(call.current, writable=request.claim.range.is_exclusive) as fresh:
         request = _admit(service, call, arguments)
@@ -120,10 +121,10 @@ def _own_mirror(service: Service, call: Call, claim: Claim) -> Mirror | None:
     return holding.mirror if holding and (holding.mirror.is_writable or not claim.range.is_exclusive) else None
 
 
-def _check_share_of_descriptors(service: Service, call: Call, owner: Owner) -> None:
+def check_share_of_descriptors(service: Service, file: Object, owner: Owner) -> None:
     """No client gets more than half, and lapsed clients give way once there are none left."""
     descriptors, counts = service.lock_descriptors, service.locks.holding_counts
-    if counts[owner.client] >= descriptors.limit // 2 and not service.locks.holding(call.current, owner):
+    if counts[owner.client] >= descriptors.limit // 2 and not service.locks.holding(file, owner):
         raise NfsError(Status.NOSPC)
     if descriptors.count >= descriptors.limit:
         for client, _ in counts.most_common():

@@ -1,12 +1,15 @@
 """The queue of waiters and CB_NOTIFY_LOCK. The unit tests cover the timing."""
 
 import fcntl
+import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import ops
 from support.callbacks import CallbackOp
 from support.constants import Status
-from support.lock_ops import Locker, LockType
+from support.lock_ops import Locker, LockType, denial_in
 from support.rpc import PATIENCE
 
 
@@ -38,6 +41,30 @@ def test_waiters_are_served_in_order_of_arrival(client, patient, file):
         holder.unlock()
         assert next_notified(patient) == waiter.name
         holder = waiter.lock(LockType.WRITEW)
+
+
+def test_a_counter_is_exact_among_clients_that_never_poll_and_a_local_program(new_client, folder, file):
+    rounds, path = 100, folder / "file"
+    path.write_bytes(bytes(4))
+
+    def count_remotely(locker: Locker) -> None:
+        for _ in range(rounds):
+            while denial_in(locker.ask(LockType.WRITEW)):
+                next_notified(locker.client)
+            count = int.from_bytes(locker.on(ops.read(0, 4, locker.stateid)).value.data)
+            locker.on(ops.write(0, (count + 1).to_bytes(4), locker.stateid)).checked()
+            locker.unlock()
+
+    lockers = [Locker(new_client(backchannel=True), file) for _ in range(4)]
+    with ThreadPoolExecutor(len(lockers)) as threads:
+        finished = threads.map(count_remotely, lockers)
+        for _ in range(rounds):
+            with path.open("r+b", buffering=0) as local:
+                fcntl.lockf(local, fcntl.LOCK_EX)
+                os.pwrite(local.fileno(), (int.from_bytes(local.read()) + 1).to_bytes(4), 0)
+            time.sleep(0.002)
+        list(finished)
+    assert int.from_bytes(path.read_bytes()) == rounds * (len(lockers) + 1)
 
 
 def test_denied_for_a_newcomer_during_a_waiters_turn(client, other, file):

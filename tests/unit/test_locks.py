@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import time
 from types import SimpleNamespace
 
 import pytest
 
+from fusionpy.nfs.locks import check_share_of_descriptors
 from fusionpy.state import locks
 from fusionpy.state.clients import ClientTable
 from fusionpy.state.lock_queue import SILENCE_SECONDS, Claim, Owner, Waiter
@@ -115,3 +117,17 @@ def test_delay_while_all_descriptors_are_in_use(world):
     asyncio.run(use_twice())
     workers.close()
     assert descriptors.count == 0
+
+
+def test_a_client_gets_half_the_descriptors_and_loses_them_once_lapsed(world):
+    holder, newcomer = world.open(b"holder"), world.open(b"newcomer")
+    state = world.lock(holder, 0, 1)
+    service = SimpleNamespace(clients=world.clients, locks=world.table, lock_descriptors=SimpleNamespace(limit=2))
+    service.lock_descriptors.count = 2
+    with pytest.raises(NfsError) as refusal:
+        check_share_of_descriptors(service, world.file, Owner(holder.client, b"second"))
+    assert refusal.value.status == Status.NOSPC
+    for silence in 0, LEASE + 1:
+        holder.client.heard_at = time.monotonic() - silence
+        check_share_of_descriptors(service, world.file, Owner(newcomer.client, b"locker"))
+        assert state.is_released == (silence > LEASE)
