@@ -47,11 +47,13 @@ def io_descriptor(file: Object, caller: Caller, *, writing: bool, has_open: bool
 
 @contextlib.contextmanager
 def made_stable(*files: Object) -> Iterator[None]:
-    """Sync the files once the block has changed them."""
+    """Sync the files after the block, even if it fails: it may have changed something by then."""
     failures = [file.failed_syncs for file in files]
-    yield
-    for file, failed_before in zip(files, failures, strict=True):
-        file.sync(failed_before)
+    try:
+        yield
+    finally:
+        for file, failed_before in zip(files, failures, strict=True):
+            file.sync(failed_before)
 
 
 def read_acl(file: Object) -> list[Ace]:

@@ -26,12 +26,12 @@ REGULAR = Kind(stat.S_IFREG)
 
 
 def create(name: Name, kind: Kind, attributes: NewAttributes, caller: Caller) -> Object:
-    """Raises FileExistsError if the name is taken."""
+    """Raises FileExistsError if the name is taken. A creation that fails leaves no name behind."""
     if attributes.acl is not None:
         acls_to_store(attributes, kind.format, caller.uid)
     mode, umask = _first_mode_and_umask(kind, attributes)
-    with made_stable(name.folder), _using_umask(umask):
-        created = _make_regular(name, mode, caller) if kind == REGULAR else _make_other(name, kind, mode, caller)
+    making = _new_regular(name, mode, caller) if kind == REGULAR else _new_other(name, kind, mode, caller)
+    with made_stable(name.folder), _using_umask(umask), making as created:
         # The mode is not set again: that would undo an inherited ACL or set-group-id bit.
         rest = dataclasses.replace(attributes, mode=None, size=attributes.size or None)
         set_attributes(created, rest, caller, has_open=True)
@@ -57,16 +57,21 @@ def _using_umask(umask: int) -> Iterator[None]:
         os.umask(earlier)
 
 
-def _make_regular(name: Name, mode: int, caller: Caller) -> Object:
+@contextlib.contextmanager
+def _new_regular(name: Name, mode: int, caller: Caller) -> Iterator[Object]:
     with caller:
         descriptor = os.open(name.text, os.O_CREAT | os.O_EXCL, mode, dir_fd=name.folder.descriptor)
     try:
-        return name.folder.adopt_neighbour(descriptor)
+        yield name.folder.adopt_neighbour(descriptor)
+    except Exception:
+        _take_back(name, os.fstat(descriptor), caller)
+        raise
     finally:
         os.close(descriptor)
 
 
-def _make_other(name: Name, kind: Kind, mode: int, caller: Caller) -> Object:
+@contextlib.contextmanager
+def _new_other(name: Name, kind: Kind, mode: int, caller: Caller) -> Iterator[Object]:
     folder = name.folder.descriptor
     with caller:
         if kind.format == stat.S_IFDIR:
@@ -75,4 +80,17 @@ def _make_other(name: Name, kind: Kind, mode: int, caller: Caller) -> Object:
             os.symlink(kind.link_text, name.text, dir_fd=folder)
         else:
             os.mknod(name.text, kind.format | mode, kind.device, dir_fd=folder)
-    return name.folder.look_up(name.text, caller)
+    made = os.lstat(name.text, dir_fd=folder)
+    try:
+        yield name.folder.look_up(name.text, caller)
+    except Exception:
+        _take_back(name, made, caller)
+        raise
+
+
+def _take_back(name: Name, made: os.stat_result, caller: Caller) -> None:
+    """Unless the name has gone to another file meanwhile. The failure that led here is the one to report."""
+    with contextlib.suppress(OSError), caller:
+        if os.path.samestat(made, os.lstat(name.text, dir_fd=name.folder.descriptor)):
+            unlink = os.rmdir if stat.S_ISDIR(made.st_mode) else os.unlink
+            unlink(name.text, dir_fd=name.folder.descriptor)

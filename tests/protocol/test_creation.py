@@ -1,4 +1,4 @@
-"""The mode_umask attribute (RFC 8275), and the other attributes that came with NFSv4.2."""
+"""Attributes given at creation, above all mode_umask (RFC 8275), and the others that came with NFSv4.2."""
 
 import os
 import stat
@@ -7,6 +7,7 @@ import pytest
 from support import ops
 from support.acls import write_acl
 from support.constants import FileType, Status
+from support.rpc import ALICE, BOB
 
 CREATIONS = {
     "unchecked": lambda **values: ops.open("new", how=ops.unchecked(**values)),
@@ -50,6 +51,13 @@ def test_inval_for_a_bad_mode_umask(client, folder, here, create):
     assert client.on(here, create(mode_umask=(0o600, 0o1000))).status == Status.INVAL
     assert client.on(here, create(mode_umask=(0o10000, 0))).status == Status.INVAL
     assert not (folder / "new").exists()
+
+
+@each_creation
+def test_a_creation_that_fails_halfway_leaves_no_name(client, folder, here, create):
+    assert client.on(here, create(owner=str(BOB.uid)), user=ALICE).status == Status.PERM
+    assert not any(folder.iterdir())
+    assert client.on(here, create(owner=str(ALICE.uid)), user=ALICE).status == Status.OK
 
 
 def test_inval_for_mode_umask_on_a_file_that_exists(client, file):
