@@ -17,6 +17,4 @@ def format_table(results: Results) -> Iterator[str]:
         baseline = servers.get(BASELINE)
         for server, (rate, cpu, p50, p99) in servers.items():
             ratio = f"{rate / baseline.operations_per_second:.2f}" if baseline else "-"
-            yield _ROW.format(
-                workload, server, f"{rate:,.0f}", ratio, f"{cpu:.2f}", f"{p50:.0f}", f"{p99:.0f}"
-            )
+            yield _ROW.format(workload, server, f"{rate:,.0f}", ratio, f"{cpu:.2f}", f"{p50:.0f}", f"{p99:.0f}")

@@ -52,6 +52,7 @@ cdef Request* new_request(Connection* connection) noexcept nogil:
     memset(request, 0, <uint8_t*>&request.claimed - <uint8_t*>request)
     request.job.home = &thread.mailbox
     request.connection = connection
+    connection.idle_seconds = 0
     request.call = cursor_over(request.small_call, SMALL_BUFFER)
     request.reply = cursor_over(request.small_reply, SMALL_BUFFER)
     request.reply_limit = LARGE_BUFFER - FAILURE_ROOM
@@ -100,6 +101,7 @@ cdef bint move_to_pool(Request* request, Cursor* cursor, BufferPool* pool, Buffe
     cursor.data = buffer
     cursor.end = capacity_of(request, larger)
     pool[0] = larger
+    connection.idle_seconds = 0
     return True
 
 
@@ -155,5 +157,7 @@ cdef void queue_reply(Request* request) noexcept nogil:
         free_request(request)
         return
     release_call(request)
+    if request.connection.replies.first == NULL:
+        request.connection.idle_seconds = 0
     push(&request.connection.replies, &request.job)
     schedule_flush(request.connection)

@@ -64,8 +64,13 @@ cdef int write(Request* request, Worker* worker) noexcept nogil:
     # Both from before the write, so that a sync that fails at any later time is noticed.
     cdef int64_t verifier = atomic_get(&durability.write_verifier)
     cdef int64_t failed_syncs = atomic_get(&file.syncs_failed)
-    # As the caller, so that quotas apply and set-id bits are cleared.
-    status = act_as(&request.credential) or write_all(descriptor, data, offset, &written)
+    status = (
+        # Again, now that it counts as in flight: the open may have given way to another's reservation.
+        check_io_stateid(request, stateid, file, WRITING, &has_open)
+        # As the caller, so that quotas apply and set-id bits are cleared.
+        or act_as(&request.credential)
+        or write_all(descriptor, data, offset, &written)
+    )
     atomic_set(&file.is_dirty, True)
     end_io(file, WRITING)
     request.compound.has_file_status = False

@@ -18,6 +18,7 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_setname_np(pthread_t, const char*)
     int pthread_mutex_init(pthread_mutex_t*, const void*)
     int pthread_mutex_lock(pthread_mutex_t*)
+    int pthread_mutex_trylock(pthread_mutex_t*)
     int pthread_mutex_unlock(pthread_mutex_t*)
     int pthread_cond_init(pthread_cond_t*, const void*)
     int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)

@@ -79,14 +79,17 @@ cdef bint remove(Table* table, Entry* entry) noexcept nogil:
 
 
 cdef Entry* remove_unused(Table* table, size_t bucket, EntryTest test, void* context) noexcept nogil:
-    """Return, chained by `next`, the bucket's entries that nobody holds and that pass the test."""
+    """Return, chained by `next`, the bucket's entries that pass the test and that nobody holds.
+
+    The test sees the held ones too, and may take a reference.
+    """
     cdef Entry** head = lock_bucket(table, bucket)
     cdef Entry** link = head
     cdef Entry* removed = NULL
     cdef Entry* entry
     while link[0] != NULL:
         entry = link[0]
-        if atomic_get(&entry.references) == 1 and test(entry, context):
+        if test(entry, context) and atomic_get(&entry.references) == 1:
             link[0] = entry.next
             entry.next = removed
             removed = entry

@@ -3,6 +3,7 @@
 from libc cimport errno
 from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memmove
+from posix.ioctl cimport ioctl
 from posix.uio cimport iovec
 from posix.unistd cimport close
 
@@ -21,6 +22,11 @@ from fusionpy._native.support.linux cimport (
 from fusionpy._native.transport.connections cimport close_connection, end_watch, set_watch, starve
 from fusionpy._native.transport.threads cimport assign, new_connection
 from fusionpy._native.vfs.pipes cimport send_from_pipe
+
+
+cdef extern from "<linux/sockios.h>":
+    enum:
+        SIOCOUTQ
 
 cdef enum:
     MARK_BYTES = 4
@@ -247,6 +253,11 @@ cdef bint start(Connection* connection) noexcept nogil:
 
 cdef bint awaits_peer(Connection* connection) noexcept nogil:
     cdef TcpConnection* tcp = <TcpConnection*>connection
+    cdef int unacknowledged = 0
+    # Closing with calls unread resets the connection, which would discard replies that are still on their way.
+    if connection.thread.is_draining and ioctl(tcp.socket.descriptor, SIOCOUTQ, &unacknowledged) == 0:
+        if unacknowledged:
+            return True
     return tcp.is_blocked or (tcp.partial != NULL and not connection.is_starved)
 
 

@@ -26,6 +26,7 @@ from fusionpy._native.support.linux cimport (
 from fusionpy._native.support.mailbox cimport collect, open_mailbox, post
 from fusionpy._native.transport.connections cimport close_connection
 from fusionpy._native.vfs.credentials cimport pin_identity
+from fusionpy._native.vfs.exports cimport served
 from fusionpy._native.vfs.pipes cimport close_pipes, open_pipes
 from fusionpy._native.vfs.pools cimport hand_over
 
@@ -42,6 +43,10 @@ cdef enum:
     EVENTS_PER_BATCH = 64
     # A client that holds up a request for this long has its connection closed. Linux gives up after 60 s too.
     STALL_SECONDS = 60
+    # The same, while another connection waits for what it holds.
+    CONTESTED_STALL_SECONDS = 5
+    # An RDMA client that loses power sends no disconnect. A live client connects again when it needs to.
+    SILENT_SECONDS = 360
     # A connection's id ends in the number of its thread.
     THREAD_BITS = 16
 
@@ -82,17 +87,50 @@ cdef void free_closed_connections(ProtocolThread* thread) noexcept nogil:
             link = &connection.next
 
 
+cdef bint others_are_starved(const Connection* connection) noexcept nogil:
+    cdef const Connection* other = connection.thread.connections
+    cdef Job* job = connection.thread.starved.first
+    while job != NULL:
+        # Of the jobs that wait here, only requests have a home.
+        if job.home != NULL and (<Request*>job).connection != connection:
+            return True
+        job = job.next
+    while other != NULL and (other == connection or not other.is_starved):
+        other = other.next
+    return other != NULL
+
+
+cdef bint has_overstayed(Connection* connection) noexcept nogil:
+    if connection.idle_seconds <= CONTESTED_STALL_SECONDS:
+        return False
+    if connection.transport.awaits_peer(connection):
+        return connection.idle_seconds > STALL_SECONDS or others_are_starved(connection)
+    cdef int silence = max(<int>SILENT_SECONDS, 2 * <int>served.lease_seconds)
+    return connection.requests == 0 and connection.idle_seconds > silence
+
+
 cdef void close_stalled_connections(ProtocolThread* thread) noexcept nogil:
-    """Runs once a second. Transports reset `idle_seconds` whenever the client makes progress."""
+    """Runs once a second. `idle_seconds` is reset whenever one of the connection's requests moves on."""
     cdef Connection* connection = thread.connections
     while connection != NULL:
-        if not connection.is_closed and connection.transport.awaits_peer(connection):
-            connection.idle_seconds += 1
-            if connection.idle_seconds > STALL_SECONDS:
-                close_connection(connection)
-        else:
-            connection.idle_seconds = 0
+        connection.idle_seconds += 1
+        if not connection.is_closed and has_overstayed(connection):
+            close_connection(connection)
         connection = connection.next
+
+
+cdef void close_drained_connections(ProtocolThread* thread) noexcept nogil:
+    cdef Connection* connection = thread.connections
+    while connection != NULL:
+        if not connection.is_closed and not connection.requests and not connection.transport.awaits_peer(connection):
+            close_connection(connection)
+        connection = connection.next
+
+
+cdef inline int milliseconds_to_wait(const ProtocolThread* thread) noexcept nogil:
+    if thread.has_freed and thread.starved.length:
+        return 0
+    return 10 if thread.is_draining else 1000
 
 
 cdef void* serve(void* argument) noexcept nogil:
@@ -101,15 +139,13 @@ cdef void* serve(void* argument) noexcept nogil:
     cdef sigset_t signals
     cdef Watch* watch
     cdef int index
-    cdef bint has_work
     cdef long long next_check = 0
     pin_identity()
     # Among them SIGPIPE, which splice cannot be told to hold back.
     sigfillset(&signals)
     pthread_sigmask(SIG_BLOCK, &signals, NULL)
     while not thread.is_stopping or thread.connections != NULL:
-        has_work = thread.has_freed and thread.starved.length > 0
-        for index in range(epoll_wait(thread.poller, events, EVENTS_PER_BATCH, 0 if has_work else 1000)):
+        for index in range(epoll_wait(thread.poller, events, EVENTS_PER_BATCH, milliseconds_to_wait(thread))):
             watch = <Watch*>events[index].data.ptr
             if watch == NULL:
                 run_all(collect(&thread.mailbox), &thread.worker)
@@ -120,6 +156,8 @@ cdef void* serve(void* argument) noexcept nogil:
         if monotonic_now() >= next_check:
             next_check = monotonic_now() + NANOSECONDS
             close_stalled_connections(thread)
+        if thread.is_draining:
+            close_drained_connections(thread)
         if thread.has_freed:
             retry_starved(thread)
         hand_over(&thread.worker)
@@ -250,7 +288,7 @@ def start(size_t count, size_t pipes_per_thread):
 
 
 def drain():
-    """Take no more calls, and answer those already taken."""
+    """Take no more calls, answer those already taken, and close each connection once its replies have arrived."""
     for index in range(thread_count):
         tell(index, begin_draining)
 

@@ -29,7 +29,6 @@ cdef struct VerbsConnection:
     Offer offer
     const Device* device
     bint is_accepted
-    lib.rdma_event_channel* events
     lib.ibv_comp_channel* channel
     lib.ibv_cq* completions
     lib.ibv_mr* receives
@@ -77,7 +76,7 @@ cdef void on_completion_event(Connection* connection, uint32_t events) noexcept 
 
 cdef void on_connection_event(Connection* connection, uint32_t events) noexcept nogil:
     cdef lib.rdma_cm_event* event
-    if lib.rdma_get_cm_event((<VerbsConnection*>connection).events, &event):
+    if lib.rdma_get_cm_event((<VerbsConnection*>connection).offer.events, &event):
         if errno.errno != errno.EAGAIN:
             close_connection(connection)
         return
@@ -122,11 +121,8 @@ cdef bint open_verbs(RdmaConnection* rdma) noexcept nogil:
     cdef int deepest = min(limits.max_qp_wr, limits.max_cqe // 2)
     cdef uint32_t send_depth = min(deepest, <int>SEND_DEPTH)
     cdef uint32_t receives = min(deepest, <int>MAX_RECEIVES)
-    verbs.events = lib.rdma_create_event_channel()
     if (
-        verbs.events != NULL
-        and lib.rdma_migrate_id(verbs.offer.id, verbs.events) == 0
-        and watch_descriptor(&verbs.event_watch, verbs.events.fd)
+        watch_descriptor(&verbs.event_watch, verbs.offer.events.fd)
         and create_queues(verbs, send_depth, receives)
         and establish(rdma, Bytes(&verbs.offer.private_data[0], verbs.offer.private_data_length), send_depth, receives)
     ):
@@ -211,15 +207,14 @@ cdef void close_verbs(RdmaConnection* rdma) noexcept nogil:
     if verbs.channel != NULL:
         lib.ibv_destroy_comp_channel(verbs.channel)
     lib.rdma_destroy_id(id)
-    if verbs.events != NULL:
-        lib.rdma_destroy_event_channel(verbs.events)
+    lib.rdma_destroy_event_channel(verbs.offer.events)
 
 
 cdef Fabric fabric = Fabric(open_verbs, post_receive, accept, post, close_verbs)
 
 
 cdef uint64_t adopt(const Offer* offer, const Device* device) except 0:
-    """Take over the offer's id, and return the connection's."""
+    """Take over the offer's id and channel, and return the connection's."""
     cdef VerbsConnection* verbs = <VerbsConnection*>new_rdma_connection(sizeof(VerbsConnection), &fabric)
     verbs.offer = offer[0]
     verbs.device = device

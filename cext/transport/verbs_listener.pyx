@@ -180,9 +180,13 @@ cdef class VerbsListener:
             return None
 
         connection_id = None
+        offer.events = NULL
         try:
             peer = peer_of(offer.id)
             if peer and is_supported(offer.id.verbs) and admits(peer):
+                offer.events = lib.rdma_create_event_channel()
+                if offer.events == NULL or lib.rdma_migrate_id(offer.id, offer.events):
+                    PyErr_SetFromErrno(OSError)
                 connection_id = adopt(&offer, &register(offer.id.verbs).device)
                 return connection_id, peer
             return None
@@ -190,3 +194,5 @@ cdef class VerbsListener:
             if connection_id is None:
                 lib.rdma_reject(offer.id, NULL, 0)
                 lib.rdma_destroy_id(offer.id)
+                if offer.events != NULL:
+                    lib.rdma_destroy_event_channel(offer.events)

@@ -7,7 +7,7 @@ from posix.unistd cimport close, fsync
 
 cimport wire
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
-from fusionpy._native.support.linux cimport pthread_mutex_lock, pthread_mutex_unlock
+from fusionpy._native.support.linux cimport pthread_mutex_lock, pthread_mutex_trylock, pthread_mutex_unlock
 from fusionpy._native.vfs.credentials cimport act_with_privilege
 from fusionpy._native.vfs.files cimport WRITING, close_counted, reopen
 from fusionpy._native.vfs.outcomes cimport last_status
@@ -60,7 +60,8 @@ cdef int sync_file(File* file, int64_t failures_before) noexcept nogil:
 cdef bint close_clean_writer(File* file) noexcept nogil:
     """While it is open, nobody on the server can run the file. Return whether it is now closed."""
     cdef int descriptor = -1
-    pthread_mutex_lock(&file.sync_lock)
+    if pthread_mutex_trylock(&file.sync_lock):
+        return False
     pthread_mutex_lock(&file.lock)
     cdef bint is_idle = file.in_flight[<int>WRITING] == 0 and not atomic_get(&file.is_dirty)
     if is_idle:

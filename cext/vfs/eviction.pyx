@@ -1,23 +1,25 @@
-"""Closes the descriptors of files that nobody uses, so that their number and removed files' space return."""
+"""Closes the descriptors that nobody uses, so that their number and removed files' space return."""
 
 from libc.stdint cimport INT64_MAX, int64_t
 
 cimport wire
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get
-from fusionpy._native.support.linux cimport NANOSECONDS, monotonic_now
+from fusionpy._native.support.linux cimport NANOSECONDS, monotonic_now, pthread_mutex_lock, pthread_mutex_unlock
 from fusionpy._native.support.table cimport Entry, remove_unused
 cimport fusionpy._native.vfs.files as files
-from fusionpy._native.vfs.durability cimport sync_file
-from fusionpy._native.vfs.files cimport File, destroy_file, hold_file, release_file
+from fusionpy._native.vfs.durability cimport close_clean_writer, sync_file
+from fusionpy._native.vfs.files cimport READING, WRITING, File, close_counted, destroy_file, hold_file, release_file
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL
 
 cdef enum:
     # At the budget, free this share of it at once, so that most calls still run inline.
     SHARE_TO_FREE = 16
+    TRIMS_PER_BUCKET = 32
 
 cdef struct Sweep:
     int64_t unused_since
-    File* to_sync
+    File* to_trim[TRIMS_PER_BUCKET]
+    size_t trims
 
 cdef int64_t clock_hand = 0
 
@@ -25,34 +27,53 @@ cdef int64_t clock_hand = 0
 cdef bint is_evictable(Entry* entry, void* context) noexcept nogil:
     cdef File* file = <File*>entry
     cdef Sweep* sweep = <Sweep*>context
-    if atomic_get(&file.is_unlinked):
+    cdef bint is_held = atomic_get(&entry.references) > 1
+    if atomic_get(&file.is_unlinked) and not is_held:
         return True
     if atomic_get(&file.last_used) > sweep.unused_since:
         return False
-    if not atomic_get(&file.is_dirty):
+    if not is_held and not atomic_get(&file.is_dirty):
         return True
-    # It is synced while still in the table, so that a COMMIT meanwhile learns of a failure.
-    if sweep.to_sync == NULL:
-        sweep.to_sync = hold_file(file)
+    pthread_mutex_lock(&file.lock)
+    cdef bint has_descriptors = file.descriptors[<int>READING] >= 0 or file.descriptors[<int>WRITING] >= 0
+    pthread_mutex_unlock(&file.lock)
+    if has_descriptors and sweep.trims < TRIMS_PER_BUCKET:
+        sweep.to_trim[sweep.trims] = hold_file(file)
+        sweep.trims += 1
     return False
+
+
+cdef void trim(File* file) noexcept nogil:
+    """Leave only the O_PATH descriptor. A dirty file is synced while a COMMIT can still learn of a failure."""
+    cdef int reader = -1
+    if atomic_get(&file.is_dirty):
+        sync_file(file, atomic_get(&file.syncs_failed))
+    close_clean_writer(file)
+    pthread_mutex_lock(&file.lock)
+    if file.in_flight[<int>READING] == 0:
+        reader = file.descriptors[<int>READING]
+        file.descriptors[<int>READING] = -1
+    pthread_mutex_unlock(&file.lock)
+    close_counted(reader)
 
 
 cdef void evict_bucket(size_t bucket, int64_t unused_since) noexcept nogil:
     cdef Sweep sweep
     cdef Entry* removed
     cdef File* file
-    while True:
-        sweep = Sweep(unused_since, NULL)
+    sweep.unused_since = unused_since
+    # The second pass takes the files that the first has made clean.
+    for _ in range(2):
+        sweep.trims = 0
         removed = remove_unused(&files.file_table, bucket, is_evictable, &sweep)
         while removed != NULL:
             file = <File*>removed
             removed = removed.next
             destroy_file(file)
-        if sweep.to_sync == NULL:
-            return
-        status = sync_file(sweep.to_sync, atomic_get(&sweep.to_sync.syncs_failed))
-        release_file(sweep.to_sync)
-        if status:
+        for index in range(sweep.trims):
+            trim(sweep.to_trim[index])
+            release_file(sweep.to_trim[index])
+        if sweep.trims == 0:
             return
 
 

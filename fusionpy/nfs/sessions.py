@@ -88,7 +88,7 @@ def _add_session(
 ) -> wire.CreateSessionResult:
     if arguments.flags & ~sum(SessionFlag):
         raise NfsError(Status.INVAL)
-    fore, back = _grant(arguments.fore), _grant(arguments.back)
+    fore, back = _grant(arguments.fore, service.clients.slots_on_offer), _grant(arguments.back, MAX_SLOTS)
     if fore.slots == 0:
         raise NfsError(Status.INVAL)
     backchannel = Backchannel(call.minor_version, back)
@@ -103,7 +103,7 @@ def _add_session(
     return wire.CreateSessionResult(session.id, arguments.sequence, flags, fore, back)
 
 
-def _grant(asked: wire.ChannelLimits) -> wire.ChannelLimits:
+def _grant(asked: wire.ChannelLimits, slots_on_offer: int) -> wire.ChannelLimits:
     if asked.max_request < _SMALLEST_REQUEST or asked.max_response < _SMALLEST_RESPONSE:
         raise NfsError(Status.TOOSMALL)
     return wire.ChannelLimits(
@@ -112,7 +112,7 @@ def _grant(asked: wire.ChannelLimits) -> wire.ChannelLimits:
         max_response=min(asked.max_response, native.MAX_RESPONSE),
         max_cached_response=min(asked.max_cached_response, native.MAX_CACHED_RESPONSE),
         max_operations=min(asked.max_operations, MAX_OPERATIONS),
-        slots=min(asked.slots, MAX_SLOTS),
+        slots=min(asked.slots, MAX_SLOTS, slots_on_offer),
         rdma_read_depth=None,
     )
 

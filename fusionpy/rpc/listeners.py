@@ -129,10 +129,13 @@ class Listeners:
                 return
 
     def _admits(self, address: str) -> bool:
-        if self._admission.admits(address):
-            return True
-        logger.warning("refused %s, which is in no allowed network; see --allow", address)
-        return False
+        if not self._admission.admits(address):
+            logger.warning("refused %s, which is in no allowed network; see --allow", address)
+            return False
+        if sum(peer.address == address for peer in self.peers.values()) >= self._max_connections // 2:
+            logger.warning("refused %s, which has half of all connections already", address)
+            return False
+        return True
 
     def _accept_stream(self, listener: socket.socket, transport: Transport) -> bool:
         with contextlib.suppress(BlockingIOError):

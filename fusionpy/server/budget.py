@@ -25,11 +25,16 @@ class Budget:
     for_locks: int
     for_files: int
 
+    @property
+    def open_files(self) -> int:
+        """Leaves a quarter for I/O and for files that are only looked at."""
+        return self.for_files * 3 // 4
+
 
 def share_out(limit: int, threads: Threads) -> Budget:
     connections = min(_MOST_CONNECTIONS, limit // 8)
     pipes = min(_MOST_PIPES_PER_THREAD, limit // (32 * threads.protocol))
-    thread_count = threads.protocol + threads.data + 2 * threads.metadata
+    thread_count = threads.protocol + 2 * (threads.data + threads.metadata)
     # An RDMA connection takes two descriptors, and so does a pipe.
     rest = limit - _FIXED - _PER_THREAD * thread_count - 2 * (connections + pipes * threads.protocol)
     if rest < _LEAST_FOR_FILES:

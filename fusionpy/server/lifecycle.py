@@ -116,7 +116,7 @@ def _grow_descriptor_table(size: int) -> None:
 async def _stop_threads() -> None:
     threads.drain()
     deadline = time.monotonic() + _DRAIN_SECONDS
-    while threads.counters()["requests"] and time.monotonic() < deadline:
+    while threads.counters()["connections"] and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
     threads.close_connections()
     await asyncio.to_thread(threads.join)

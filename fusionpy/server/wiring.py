@@ -40,7 +40,7 @@ async def running_service(
     recorded = await asyncio.to_thread(store.clients)
     workers, watcher = Workers(config.threads.metadata), Watcher()
     clients = ClientTable(config.lease, store.boot_count)
-    opens = OpenTable(clients)
+    opens = OpenTable(clients, budget.open_files)
     grace = Grace(recorded, time.monotonic() + config.lease, lambda absent: _end_grace(service, absent))
     callbacks = Callbacks(clients, peers)
     delegations = DelegationTable(watcher, budget.delegations, min(config.lease, _LONGEST_RECALL_SECONDS))
@@ -65,6 +65,7 @@ async def running_service(
     if grace.is_on:
         logger.info("waiting up to %d s for %d clients to reclaim their state", config.lease, len(recorded))
     try:
+        await workers.check()
         watcher.start(service.recalls.recall_all)
         await service.preserved.load()
         yield service

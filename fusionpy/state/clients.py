@@ -1,6 +1,5 @@
 """Clients, their sessions and their leases (RFC 8881 sections 2.4, 2.10 and 8.3)."""
 
-import itertools
 import secrets
 import struct
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from fusionpy.xdr.status import NfsError
 
 MAX_CLIENTS = 4096
 MAX_SESSIONS_PER_CLIENT = 16
+MAX_SLOTS = 1 << 17
 MAX_STATES_PER_CLIENT = 1 << 17
 # How long a silent client keeps state that nobody else wants.
 COURTESY_SECONDS = 24 * 3600
@@ -30,6 +30,7 @@ class Session:
     client: "Client"
     published: PublishedSession
     backchannel: Backchannel
+    slots: int
 
 
 @dataclass(eq=False, slots=True)
@@ -74,8 +75,8 @@ class ClientTable:
     def __init__(self, lease_seconds: int, boot_count: int) -> None:
         self.lease_seconds = lease_seconds
         self.on_confirmed_removed: Callable[[Client], None] = lambda client: None
-        # The boot count keeps ids from repeating across restarts, the random start across state directories.
-        self._ids = itertools.count((boot_count % 2**32) << 32 | secrets.randbits(31))
+        self._boot_count = boot_count % 2**32
+        self._slots_granted = 0
         self._by_id: dict[int, Client] = {}
         self._confirmed: dict[bytes, Client] = {}
         self._unconfirmed: dict[bytes, Client] = {}
@@ -102,6 +103,11 @@ class ClientTable:
             raise NfsError(Status.BADSESSION)
         return session
 
+    @property
+    def slots_on_offer(self) -> int:
+        """Fewer as the total nears its bound, which bounds the replay cache's memory."""
+        return max(1, (MAX_SLOTS - self._slots_granted) // 64)
+
     def has_lapsed(self, client: Client, now: float) -> bool:
         return now - client.renewed_at > self.lease_seconds
 
@@ -127,7 +133,7 @@ class ClientTable:
         if owner in self._unconfirmed:
             self.remove(self._unconfirmed[owner])
         self._make_room(now)
-        client = Client(next(self._ids), owner, verifier, principal, heard_at=now)
+        client = Client(self._new_id(), owner, verifier, principal, heard_at=now)
         self._by_id[client.id] = self._unconfirmed[owner] = client
         return client
 
@@ -142,13 +148,17 @@ class ClientTable:
             client.is_confirmed = True
         client.heard_at = now
         session_id = struct.pack(">Q", client.id) + secrets.token_bytes(8)
-        session = Session(session_id, client, PublishedSession(session_id, client.id, limits), backchannel)
+        session = Session(
+            session_id, client, PublishedSession(session_id, client.id, limits), backchannel, limits.slots
+        )
+        self._slots_granted += session.slots
         self._sessions[session_id] = client.sessions[session_id] = session
         return session
 
     def remove_session(self, session: Session) -> None:
         session.client.heard_at = session.client.renewed_at
         session.published.withdraw()
+        self._slots_granted -= session.slots
         del self._sessions[session.id], session.client.sessions[session.id]
         session.client.publish_flags()
 
@@ -156,8 +166,9 @@ class ClientTable:
         for session in list(client.sessions.values()):
             self.remove_session(session)
         # Newest first, and releasing one may release others.
-        while client.states:
-            next(reversed(client.states.values())).release()
+        for other in reversed(list(client.states)):
+            if other in client.states:
+                client.states[other].release()
         del self._by_id[client.id]
         del (self._confirmed if client.is_confirmed else self._unconfirmed)[client.owner]
         if client.is_confirmed:
@@ -177,6 +188,12 @@ class ClientTable:
             patience = self.lease_seconds + (COURTESY_SECONDS if client.states else 0)
             if now - client.renewed_at > patience:
                 self.remove(client)
+
+    def _new_id(self) -> int:
+        """The boot count keeps ids from repeating. The rest is random: an id is enough to join a client."""
+        while (client_id := self._boot_count << 32 | secrets.randbits(32)) in self._by_id:
+            pass
+        return client_id
 
     def _make_room(self, now: float) -> None:
         if len(self._by_id) < MAX_CLIENTS:

@@ -10,26 +10,54 @@ from fusionpy.xdr.status import NfsError
 
 # The access and deny bits of one OPEN.
 Mode = tuple[int, int]
+_CLOSED: Mode = (0, 0)
+
+
+class ModeCounts(dict[Mode, int]):
+    """How often each mode is held. There are twelve at most, however many opens there are."""
+
+    __slots__ = ()
+
+    def add(self, mode: Mode) -> None:
+        if mode != _CLOSED:
+            self[mode] = self.get(mode, 0) + 1
+
+    def remove(self, mode: Mode) -> None:
+        if self.get(mode, 0) > 1:
+            self[mode] -= 1
+        else:
+            self.pop(mode, None)
+
+    def union(self) -> Mode:
+        all_access = all_deny = 0
+        for access, deny in self:
+            all_access |= access
+            all_deny |= deny
+        return all_access, all_deny
 
 
 class OpenFile:
     """A file that some client has state on."""
 
-    __slots__ = ("_table", "deny", "is_delegated", "object", "opens", "share")
+    __slots__ = ("_modes", "_table", "deny", "is_delegated", "object", "opens", "share")
 
     def __init__(self, table: "OpenTable", file: Object) -> None:
         self._table = table
         self.object = file
         self.opens: dict[tuple[int, bytes], Open] = {}
+        self._modes = ModeCounts()
         self.share = self.deny = 0
         self.is_delegated = False
 
+    def change_mode(self, old: Mode, new: Mode) -> None:
+        """One of the file's opens has changed."""
+        self._modes.remove(old)
+        self._modes.add(new)
+        self.share, self.deny = self._modes.union()
+        self.publish()
+
     def publish(self) -> None:
         """Tell the protocol threads after any change, and leave the table after the last state."""
-        self.share = self.deny = 0
-        for open_ in self.opens.values():
-            self.share |= open_.share
-            self.deny |= open_.deny
         is_in_use = bool(self.opens) or self.is_delegated
         self.object.publish_sharing(is_in_use, self.deny)
         if is_in_use:
@@ -52,19 +80,17 @@ class Open(State):
         # Its lock states.
         self.dependents: set[State] = set()
         # Counted, so that an OPEN that fails late takes back only its own part.
-        self._modes: dict[Mode, int] = {}
+        self._modes = ModeCounts()
         file.opens[client.id, owner] = self
 
     def add_mode(self, mode: Mode) -> None:
-        self._modes[mode] = self._modes.get(mode, 0) + 1
+        self._modes.add(mode)
         self._combine_modes()
 
     def take_back(self, mode: Mode) -> None:
         if self.is_released or mode not in self._modes:
             return
-        self._modes[mode] -= 1
-        if self._modes[mode] == 0:
-            del self._modes[mode]
+        self._modes.remove(mode)
         if self._modes:
             self._combine_modes()
         else:
@@ -73,7 +99,7 @@ class Open(State):
     def downgrade(self, access: int, deny: int) -> None:
         if not access or access & ~self.share or deny & ~self.deny:
             raise NfsError(Status.INVAL)
-        self._modes = {(access, deny): 1}
+        self._modes = ModeCounts({(access, deny): 1})
         self._combine_modes()
 
     def release(self) -> None:
@@ -81,21 +107,20 @@ class Open(State):
             dependent.release()
         super().release()
         del self.file.opens[self.client.id, self.owner]
-        self.file.publish()
+        self.file.change_mode((self.share, self.deny), _CLOSED)
 
     def _combine_modes(self) -> None:
-        self.share = self.deny = 0
-        for access, deny in self._modes:
-            self.share |= access
-            self.deny |= deny
+        before = self.share, self.deny
+        self.share, self.deny = after = self._modes.union()
         for dependent in self.dependents:
             dependent.set_share(self.share)
-        self.file.publish()
+        self.file.change_mode(before, after)
 
 
 class OpenTable:
-    def __init__(self, clients: ClientTable) -> None:
+    def __init__(self, clients: ClientTable, max_files: int) -> None:
         self._clients = clients
+        self._max_files = max_files
         self.on_last_close: Callable[[Object], None] = lambda file: None
         # By the identity of their objects.
         self.files: dict[int, OpenFile] = {}
@@ -110,15 +135,25 @@ class OpenTable:
     def reserve(self, client: Client, owner: bytes, target: Object, mode: Mode, now: float) -> Open:
         """Add the mode to the owner's open. The caller then advances its stateid, or takes the mode back."""
         access, deny = mode
+        if target.identity not in self.files:
+            self._make_room(client, now)
         file = self.files.get(target.identity) or OpenFile(self, target)
         own = file.opens.get((client.id, owner))
-        rivals = {
-            other.client
-            for other in file.opens.values()
-            if other is not own and (other.deny & access or other.share & deny)
-        }
-        if rivals and (client in rivals or not self._clients.remove_lapsed(rivals, now)):
-            raise NfsError(Status.SHARE_DENIED)
+        if file.deny & access or file.share & deny:
+            others = (other for other in file.opens.values() if other is not own)
+            rivals = {other.client for other in others if other.deny & access or other.share & deny}
+            if client in rivals or not self._clients.remove_lapsed(rivals, now):
+                raise NfsError(Status.SHARE_DENIED)
         own = own or Open(client, owner, file)
         own.add_mode(mode)
         return own
+
+    def _make_room(self, client: Client, now: float) -> None:
+        """Each open file keeps a descriptor. A client never holds more than it leaves to the others."""
+        if len(client.states) < self._max_files - len(self.files):
+            return
+        for other in self._clients:
+            if other is not client:
+                self._clients.remove_lapsed({other}, now)
+        if len(client.states) >= self._max_files - len(self.files):
+            raise NfsError(Status.NOSPC)

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
 from fusionpy._native.vfs.credentials import isolate_umask
+from fusionpy.errors import StartupError
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -16,14 +17,17 @@ class Workers:
 
     def __init__(self, size: int) -> None:
         self._executor = ThreadPoolExecutor(size, "vfs-changes", isolate_umask)
-        self.unfinished = 0
 
     async def run(self, job: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
-        self.unfinished += 1
+        return await asyncio.get_running_loop().run_in_executor(self._executor, job, *arguments)
+
+    async def check(self) -> None:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._executor, job, *arguments)
-        finally:
-            self.unfinished -= 1
+            await self.run(int)
+        except BrokenExecutor as error:
+            raise StartupError(
+                "cannot give threads a umask of their own; let the seccomp filter allow unshare(CLONE_FS)"
+            ) from error
 
     def close(self) -> None:
         """Waits."""

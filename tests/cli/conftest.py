@@ -46,9 +46,7 @@ def spawn():
 
         def spawn(*arguments, within=(), **options):
             streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-            process = stack.enter_context(
-                subprocess.Popen([*within, *FUSIONPY, *arguments], **streams | options)
-            )
+            process = stack.enter_context(subprocess.Popen([*within, *FUSIONPY, *arguments], **streams | options))
             stack.callback(process.kill)
             return process
 

@@ -99,9 +99,7 @@ def test_a_configuration_file_serves_several_folders(start, folder, tmp_path):
     serving = start("serve", "--config", "server.toml", cwd=tmp_path)
     sources = [arguments[4] for arguments in mount_arguments(serving)]
     assert sources == [f"127.0.0.1:{folder}/a", f"127.0.0.1:{folder}/b"]
-    assert any(
-        re.fullmatch(r"Soft fabric: listening on 127\.0\.0\.1:[1-9]\d*", line) for line in serving.lines
-    )
+    assert any(re.fullmatch(r"Soft fabric: listening on 127\.0\.0\.1:[1-9]\d*", line) for line in serving.lines)
 
 
 @pytest.mark.parametrize(

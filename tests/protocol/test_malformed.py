@@ -8,11 +8,13 @@ from support import ops
 from support.constants import FileType, Op, Share, Status
 from support.ops import Operation
 from support.results import ANONYMOUS, CURRENT
+from support.rdma_wire import RdmaError
 from support.rpc import AUTH_SYS, ROOT, Call, Disconnected, Refusal, RpcError, User, make_call
 from support.xdr import opaque, u32, u64
 
 BAD_CREDENTIAL, REJECTED_CREDENTIAL, TOO_WEAK = 1, 2, 5
 CLOSED = "closed"
+NOT_A_CALL = "an RDMA error"
 UNREADABLE = (Status.BADXDR, Refusal.GARBAGE_ARGS)
 HUGE = 0xFFFFFFFF
 
@@ -55,6 +57,8 @@ def outcome(client, request, message=None):
         return client.call(request).status
     except RpcError as error:
         return error.refusal
+    except RdmaError:
+        return NOT_A_CALL
     except Disconnected:
         client.reconnect()
         return CLOSED
@@ -108,7 +112,7 @@ def test_a_call_cut_at_every_length(client, folder, here):
     for length in range(8, len(client.prepare(*operations).call.message)):
         request = client.prepare(*operations)
         result = outcome(client, request, request.call.message[:length])
-        assert result in (*UNREADABLE, Refusal.AUTH_ERROR, CLOSED), length
+        assert result in ((CLOSED, NOT_A_CALL) if length < 12 else (*UNREADABLE, Refusal.AUTH_ERROR)), length
     assert not (folder / "new").exists()
     assert client.compound(*operations).status == Status.OK
 

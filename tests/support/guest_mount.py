@@ -45,9 +45,7 @@ class Mount:
 
     def unmount(self) -> None:
         # A lazy unmount would leave the old client, and its transport, for the next mount to share.
-        self.guest.run(
-            f"umount -c -i {self.path} || {{ umount -c -i -f -l {self.path}; false; }}", timeout=60
-        )
+        self.guest.run(f"umount -c -i {self.path} || {{ umount -c -i -f -l {self.path}; false; }}", timeout=60)
 
 
 def mount_export(
@@ -68,9 +66,7 @@ def mount_export(
     options = f"vers={version},proto={protocol},port={server.ports[transport]},retry=0,{options}".rstrip(",")
     mount = Mount(server.guest, f"/run/mounts/{next(_numbers)}")
     command = f"mount.nfs '{host}:{server.export}' {mount.path} -o {options}"
-    server.guest.run(
-        f"mkdir -p {mount.path}; {ON_SECOND_CLIENT if second_client else ''} {command}", timeout=60
-    )
+    server.guest.run(f"mkdir -p {mount.path}; {ON_SECOND_CLIENT if second_client else ''} {command}", timeout=60)
     if (actual := mount.statistics().transport) != transport:
         mount.unmount()
         raise AssertionError(f"asked for {transport}, but the mount uses {actual}")

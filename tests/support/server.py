@@ -40,10 +40,12 @@ class ServerProcess:
         exports: Sequence[dict[str, Any]],
         embedded: bool = True,
         threads: dict[str, int] | None = None,
+        descriptor_limit: int | None = None,
         **settings: Any,
     ) -> None:
         self.exports = list(exports)
         self.embedded = embedded
+        self._limits = ["prlimit", f"--nofile={descriptor_limit}"] if descriptor_limit else []
         self.threads = threads or {"protocol": 2, "data": 4, "metadata": 4}
         defaults = {"port": 0, "rdma_port": 0, "soft_fabric_port": 0, "state_dir": str(work / "state")}
         self.settings = defaults | settings
@@ -72,7 +74,7 @@ class ServerProcess:
         program = launcher if self.embedded else ["-m", "fusionpy", "serve", "--config"]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-X", "faulthandler", *program, self._config],
+                [*self._limits, sys.executable, "-X", "faulthandler", *program, self._config],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -26,7 +26,7 @@ class World:
         path.touch()
         self.file = SimpleNamespace(identity=1, path=path, publish_sharing=lambda *sharing: None)
         self.clients = ClientTable(LEASE, boot_count=1)
-        self.open_file = OpenFile(OpenTable(self.clients), self.file)
+        self.open_file = OpenFile(OpenTable(self.clients, max_files=1), self.file)
         self.table = locks.LockTable(self.clients)
 
     def open(self, name: bytes) -> Open:
