@@ -7,11 +7,12 @@ from typing import NoReturn
 import click
 
 from fusionpy import __version__
+from fusionpy.cli.bench import bench
 from fusionpy.cli.serve import serve
 from fusionpy.errors import StartupError, printable
 
 
-@click.group(commands=[serve], no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=[serve, bench], no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="fusionpy %(version)s")
 def command() -> None:
     """A user-space NFSv4.1 and 4.2 server over RDMA and TCP."""
@@ -26,6 +27,8 @@ def main() -> NoReturn:
     except click.UsageError as error:
         usage = error.ctx.command_path if error.ctx else "fusionpy"
         _fail(f"{error.format_message().removesuffix('.')} (see '{usage} --help')", error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
     except click.Abort:
         _fail("interrupted", 128 + signal.SIGINT)
 

@@ -14,8 +14,8 @@ import uvloop
 from click.core import ParameterSource
 
 from fusionpy.cli.log import background_logging
+from fusionpy.cli.paths import absolute
 from fusionpy.config import Config, Export, load_config
-from fusionpy.errors import StartupError
 from fusionpy.server import Server
 from fusionpy.server.report import describe
 
@@ -74,18 +74,8 @@ def _config_from_options(
 ) -> Config:
     if directory is None:
         raise click.UsageError("give a folder to export, or --config FILE")
-    export = Export(_absolute("DIR", directory), read_only=read_only, root_squash=not no_root_squash)
-    return Config((export,), allow=allow or None, state_dir=_absolute("--state-dir", state_dir), **settings)
-
-
-def _absolute(name: str, path: str) -> str:
-    # An unset shell variable must not come to mean the working directory.
-    if not path:
-        raise click.UsageError(f"{name} is empty; give a path")
-    try:
-        return os.path.abspath(path)
-    except FileNotFoundError:
-        raise StartupError(f"the working directory is gone; give {path} as an absolute path") from None
+    export = Export(absolute("DIR", directory), read_only=read_only, root_squash=not no_root_squash)
+    return Config((export,), allow=allow or None, state_dir=absolute("--state-dir", state_dir), **settings)
 
 
 def _refuse_other_options(context: click.Context) -> None:
