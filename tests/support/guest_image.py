@@ -51,20 +51,21 @@ class Image:
     initrd: Path
 
 
-def prepare_image() -> Image:
+def prepare_image(extra_modules: str = "") -> Image:
     if platform.machine() != "x86_64":
         raise GuestUnavailableError("the guest needs an x86-64 host")
     if missing := [name for name in PROGRAMS.split() if not shutil.which(name)]:
         raise GuestUnavailableError(f"{', '.join(missing)} not found; ./run test installs them")
     release = os.environ.get("FUSIONPY_GUEST_KERNEL", "")
-    recipe = hashlib.sha256(f"{release} {MODULES} {INIT}".encode()).hexdigest()[:16]
+    modules = f"{MODULES} {extra_modules}".strip()
+    recipe = hashlib.sha256(f"{release} {modules} {INIT}".encode()).hexdigest()[:16]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fusionpy"
     folder = cache / f"guest-{recipe}"
     image = Image(folder / "vmlinuz", folder / "initrd")
     if not image.initrd.exists():
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            _build(release, Path(scratch), image)
+            _build(release, modules, Path(scratch), image)
     return image
 
 
@@ -95,7 +96,7 @@ def _download(release: str, folder: Path) -> str:
     return release
 
 
-def _build(release: str, scratch: Path, image: Image) -> None:
+def _build(release: str, modules: str, scratch: Path, image: Image) -> None:
     try:
         release = _download(release, scratch)
     except GuestUnavailableError:
@@ -111,7 +112,7 @@ def _build(release: str, scratch: Path, image: Image) -> None:
 
     # Decompressed here and numbered in load order, because both jobs are slow under emulation.
     (tree / "modules").mkdir(parents=True)
-    listing = _output("modprobe", "-d", base, "-S", release, "-a", "--show-depends", *MODULES.split())
+    listing = _output("modprobe", "-d", base, "-S", release, "-a", "--show-depends", *modules.split())
     for index, name in enumerate(dict.fromkeys(re.findall(r"^insmod (\S+)", listing.decode(), re.MULTILINE))):
         (tree / f"modules/{index:03}.ko").write_bytes(_output(*DECOMPRESSORS[Path(name).suffix], name))
     (tree / "bin").mkdir()
