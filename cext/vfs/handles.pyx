@@ -25,6 +25,8 @@ cdef enum:
     FORMAT = 1
     PSEUDO_EXPORT = 0
     MAC_BYTES = 16
+    # The shortest that the Linux server makes.
+    SHORTEST_FOREIGN_HANDLE = 8
 
 cdef uint8_t mac_key[SIPHASH_KEY_BYTES]
 
@@ -75,7 +77,8 @@ cdef int resolve_handle(Bytes handle, bint may_wait, Target* target) noexcept no
     cdef uint32_t export_id = get32(&fields)
     key.type = get32(&fields)
     if fields.failed or format != FORMAT or not 0 < <ssize_t>remaining(&fields) - MAC_BYTES <= MAX_KERNEL_HANDLE:
-        return wire.STATUS_BADHANDLE
+        # A copy between servers presents the other's handle, and Linux copies by itself only after STALE.
+        return wire.STATUS_BADHANDLE if handle.length < SHORTEST_FOREIGN_HANDLE else wire.STATUS_STALE
     key.length = remaining(&fields) - MAC_BYTES
     cdef Cursor body = cursor_over(take(&fields, key.length), key.length)
     siphash128(mac, handle.data, fields.at, mac_key)

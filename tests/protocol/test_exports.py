@@ -155,9 +155,15 @@ def test_a_handle_spliced_from_two_is_refused(client, read_only, file):
             assert client.on(forgery, ops.write(0, b"x")).status in REFUSED_HANDLE
 
 
-def test_another_servers_handle_is_refused(start_server, new_client, client, outside):
+def test_another_servers_handle_is_stale(start_server, new_client, client, outside):
     foreign = new_client(start_server(outside)).handle(outside / "secret")
-    assert client.on(foreign, ops.read(0, 9)).status in REFUSED_HANDLE
+    in_other_formats = [b"\x01\x00\x01\x00" + bytes(length) for length in (4, 24, 124)] + [b"C" * 23]
+    for handle in (foreign, *in_other_formats):
+        assert client.on(handle, ops.read(0, 9)).status == Status.STALE
+
+
+def test_badhandle_for_what_is_too_short_to_be_any_servers(client):
+    assert {client.on(bytes(length)).status for length in range(8)} == {Status.BADHANDLE}
 
 
 def test_dot_dot_does_not_leave_an_export(client, exports, outside):
