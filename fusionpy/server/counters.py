@@ -1,14 +1,31 @@
-"""Every gauge and counter of the native parts, in one dictionary."""
+"""Every gauge and counter, in one dictionary."""
 
 from fusionpy._native.protocol import sessions, stateids
 from fusionpy._native.transport import threads, verbs
 from fusionpy._native.vfs import durability, files, pools
+from fusionpy.nfs.service import Service
 from fusionpy.nfs.table import TABLE
+from fusionpy.server.lifecycle import Server
 
 
-def snapshot() -> dict[str, int]:
+def snapshot(server: Server) -> dict[str, int]:
+    """Call on the front end's thread."""
     by_thread = threads.operation_counts() + pools.operation_counts()
     figures = {f"op.{op.name}": sum(counts[op] for counts in by_thread) for op in TABLE}
     for part in (threads, verbs, pools, sessions, stateids, files, durability):
         figures |= part.counters()
-    return figures
+    return figures | _state_gauges(server._service)
+
+
+def _state_gauges(service: Service) -> dict[str, int]:
+    return {
+        "clients": len(service.clients),
+        "clients_awaited": len(service.grace.awaited),
+        "open_files": len(service.opens.files),
+        "removed_files": len(service.preserved),
+        "delegations": service.delegations.count,
+        "locked_files": len(service.locks.files),
+        "lock_ranges": service.locks.range_counts.total(),
+        "lock_waiters": sum(service.locks.queue_lengths.values()),
+        "lock_descriptors": service.lock_descriptors.count,
+    }

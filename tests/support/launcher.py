@@ -32,7 +32,7 @@ async def serve(config: Path) -> None:
     def obey() -> None:
         command = os.read(0, 1)
         if command == b"c":
-            print(json.dumps(counters.snapshot()), flush=True)
+            print(json.dumps(counters.snapshot(server)), flush=True)
         elif command == b"h":
             os.set_blocking(0, True)
             hold_the_gil()

@@ -17,7 +17,10 @@ from support.rpc import PATIENCE, Connection
 from support.soft_fabric import SoftFabric
 from support.tcp import TcpConnection
 
-GAUGES = ("connections", "requests", "buffers", "sessions", "stateids")
+GAUGES = (
+    *("connections", "requests", "buffers", "sessions", "stateids", "open_files", "delegations"),
+    *("locked_files", "lock_ranges", "lock_waiters", "lock_descriptors"),
+)
 _LISTENERS = {"TCP": "tcp", "Soft fabric": "soft", "RDMA": "verbs"}
 _START_PATIENCE = 120
 
