@@ -28,7 +28,7 @@ cdef extern from "<sys/signalfd.h>" nogil:
 
 cdef extern from "<sys/inotify.h>" nogil:
     enum:
-        IN_CLOEXEC, IN_NONBLOCK, IN_ATTRIB, IN_MOVE_SELF, IN_DELETE_SELF, IN_Q_OVERFLOW
+        IN_CLOEXEC, IN_NONBLOCK, IN_ATTRIB, IN_MODIFY, IN_MOVE_SELF, IN_DELETE_SELF, IN_Q_OVERFLOW
     struct inotify_event:
         int wd
         uint32_t mask, len
@@ -84,8 +84,9 @@ def open_watches():
 
 
 def add_watch(int watches, str path):
-    """IN_ATTRIB covers the link count, and so removal and replacement."""
-    return checked(inotify_add_watch(watches, os.fsencode(path), IN_ATTRIB | IN_MOVE_SELF | IN_DELETE_SELF))
+    """IN_ATTRIB covers the link count, and so removal and replacement. Setting only the mtime gives IN_MODIFY."""
+    cdef uint32_t events = IN_ATTRIB | IN_MODIFY | IN_MOVE_SELF | IN_DELETE_SELF
+    return checked(inotify_add_watch(watches, os.fsencode(path), events))
 
 
 def remove_watch(int watches, int watch):

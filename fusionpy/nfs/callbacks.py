@@ -82,7 +82,8 @@ class Callbacks:
         operation = codec.encode(wire.Opcode(opcode)) + codec.encode(arguments)
         pause = _FIRST_PAUSE
         while is_wanted():
-            session = next((each for each in client.sessions.values() if each.backchannel.is_up), None)
+            # The newest: a client may have forgotten the others without destroying them.
+            session = next((each for each in reversed(client.sessions.values()) if each.backchannel.is_up), None)
             if session is not None:
                 async with self._turns.setdefault(session, asyncio.Lock()):
                     status = await self._call(session, operation, referring)
@@ -104,10 +105,12 @@ class Callbacks:
         if result is None:
             # The client sees the path-down flag, and binds a connection again.
             backchannel.unbind(connection_id)
+            backchannel.is_in_doubt = True
         elif result.first_status in (Status.OK, Status.RETRY_UNCACHED_REP, Status.SEQ_FALSE_RETRY):
             # The last two mean that an earlier call arrived, whose reply was lost.
             backchannel.sequence = (backchannel.sequence + 1) % 2**32
-            if result.first_status == Status.OK and result.status != Status.RETRY_UNCACHED_REP:
+            was_in_doubt, backchannel.is_in_doubt = backchannel.is_in_doubt, False
+            if result.first_status == Status.OK and result.status != Status.RETRY_UNCACHED_REP and not was_in_doubt:
                 return result.status
         elif result.first_status not in (Status.DELAY, Status.BADSESSION):
             logger.warning("%s refused a callback with status %d", session.client.address, result.first_status)

@@ -26,6 +26,7 @@ async def decide_native_io(service: Service, call: Call, arguments: Nothing) -> 
     A delegation needs no decision: its lease refuses the WRITE's descriptor, which gives DELAY and a recall.
     """
     _permit_io_without_open(service, call.current, call.opcode == Op.WRITE)
+    await service.records.written()
     raise Restart
 
 
@@ -41,4 +42,6 @@ async def changing(service: Service, *files: Object | None) -> AsyncIterator[Non
     present = [file for file in files if file is not None]
     with service.delegations.withheld(present):
         await service.recalls.clear(*present)
+        # A client that was put out of the way must not reclaim after a crash as if nothing had changed.
+        await service.records.written()
         yield

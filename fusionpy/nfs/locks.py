@@ -105,7 +105,9 @@ def _admit(service: Service, call: Call, arguments: wire.Lock) -> _Request:
     else:
         state = service.state_of(call, arguments.locker.stateid, LockState, file)
         opened, owner = state.open, state.owner
-    service.grace.admit(owner.client, arguments.reclaim)
+    # A reclaimed delegation is recalled at once, and its holder must then send the locks that it granted by itself.
+    if arguments.reclaim or wanted.is_exclusive or not service.delegations.is_delegated_to(owner.client, file):
+        service.grace.admit(owner.client, arguments.reclaim)
     if not opened.share & (Share.WRITE if wanted.is_exclusive else Share.READ):
         raise NfsError(Status.OPENMODE)
     claim, now = Claim(owner, wanted), time.monotonic()

@@ -51,8 +51,14 @@ async def open_(service: Service, call: Call, arguments: wire.Open) -> wire.Open
     may_delegate = delegations.is_possible(service, call, arguments)
     if may_delegate and target.file.has_writer and target.file.identity not in service.opens.files:
         await service.workers.run(target.file.close_clean_writer)
-    if access & _WRITE or deny & _READ or target.is_to_be_emptied:
+    if target.is_to_be_emptied:
         await service.recalls.clear(target.file)
+    elif access & _WRITE or deny & _READ:
+        # The opener's own delegation is in the way only of a change, which the kernel's lease then holds up.
+        await service.recalls.clear(target.file, sparing=service.client_of(call))
+    if target.changes is None and service.preserved.is_being_let_go(target.file):
+        await service.preserved.wait_for_turn(target.file)
+        raise Restart
 
     client = service.client_of(call)
     opened = service.opens.reserve(client, arguments.owner.name, target.file, mode, time.monotonic())
@@ -62,8 +68,7 @@ async def open_(service: Service, call: Call, arguments: wire.Open) -> wire.Open
         except BaseException:
             opened.take_back(mode)
             raise
-    if client.has_finished_reclaim:
-        service.records.add(client.owner)
+    service.records.add(client)
     if may_delegate:
         delegation = delegations.offer(service, call, arguments, opened, _as_found(call, target))
     else:
@@ -79,7 +84,12 @@ async def _find_target(service: Service, call: Call, arguments: wire.Open) -> _T
     claim = arguments.claim
     if isinstance(claim, wire.FormerlyDelegatedByName | wire.FormerlyDelegatedByHandle):
         raise NfsError(Status.NOTSUPP)
-    is_delegated = isinstance(claim, wire.DelegatedByName | wire.DelegatedByHandle)
+    # Only what a read delegation let the client do by itself counts as done already.
+    is_delegated = (
+        isinstance(claim, wire.DelegatedByName | wire.DelegatedByHandle)
+        and not arguments.access & _WRITE
+        and not arguments.deny & _READ
+    )
     is_reclaim = isinstance(claim, wire.Reclaim)
     # A delegation that was reclaimed must be returnable during grace.
     if not is_delegated:

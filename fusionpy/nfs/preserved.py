@@ -13,12 +13,16 @@ from fusionpy.state.grace import Grace
 from fusionpy.state.opens import OpenTable
 from fusionpy.vfs.hidden_links import HiddenLinks
 from fusionpy.vfs.workers import Workers
+from fusionpy.xdr.constants import Status
+from fusionpy.xdr.status import NfsError
 
 logger = throttled_logger(__name__)
 
 
 class PreservedFiles:
-    def __init__(self, links: HiddenLinks, opens: OpenTable, grace: Grace, workers: Workers) -> None:
+    def __init__(self, links: HiddenLinks, opens: OpenTable, grace: Grace, workers: Workers, bound: int) -> None:
+        """`bound` applies to the files that are kept only because it is too early to tell whether they are open."""
+        self._bound = bound
         self._links = links
         self._opens = opens
         self._grace = grace
@@ -29,12 +33,15 @@ class PreservedFiles:
         self._reviews = Background()
         opens.on_last_close = self._review_soon
 
+    def __len__(self) -> int:
+        return len(self._kept)
+
     async def load(self) -> None:
         for root in export_roots():
             try:
                 for file in await self._workers.run(self._links.find_all, root):
                     self._keep(file)
-            except OSError as error:
+            except (OSError, NfsError) as error:
                 logger.error("cannot find the removed files that clients had open: %s", error)
         self.review_all()
 
@@ -47,6 +54,17 @@ class PreservedFiles:
 
     def is_kept(self, file: Object) -> bool:
         return file.identity in self._kept
+
+    def is_being_let_go(self, file: Object) -> bool:
+        """Whether it may be losing its last link because nobody has it open. An OPEN would then come too late."""
+        if not self._turns or file.identity in self._opens.files:
+            return False
+        turn = self._turns.get(file.identity)
+        return turn is not None and turn.locked()
+
+    async def wait_for_turn(self, file: Object) -> None:
+        async with self._turn_of(file):
+            pass
 
     def review_all(self) -> None:
         for file in self._kept.values():
@@ -67,6 +85,9 @@ class PreservedFiles:
             return
         async with self._turn_of(file):
             if self._is_wanted(file) and file.identity not in self._kept:
+                # Each takes a descriptor, and the reclaims need some too.
+                if len(self._kept) >= self._bound and file.identity not in self._opens.files:
+                    raise NfsError(Status.GRACE)
                 await self._add_link(file)
             try:
                 yield

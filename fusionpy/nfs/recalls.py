@@ -7,7 +7,7 @@ import time
 from fusionpy._native.vfs.objects import Object
 from fusionpy.background import Background
 from fusionpy.nfs.callbacks import Callbacks
-from fusionpy.state.clients import ClientTable
+from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.delegations import Delegation, DelegationTable
 from fusionpy.xdr.callbacks import Recall
 from fusionpy.xdr.common import Stateid
@@ -29,13 +29,13 @@ class Recalls:
         self._callbacks = callbacks
         self._sending = Background()
         self._returned: dict[int, asyncio.Event] = {}
-        delegations.on_all_returned = self._wake
+        delegations.on_returned = self._wake
 
     async def close(self) -> None:
         await self._sending.close()
 
-    def recall_all(self, file: Object) -> None:
-        now, holders = time.monotonic(), self._delegations.holders(file)
+    def recall_all(self, file: Object, sparing: Client | None = None) -> None:
+        now, holders = time.monotonic(), self._delegations.holders(file, sparing)
         if holders:
             self._delegations.note_contention(file, now)
         for delegation in holders:
@@ -56,18 +56,21 @@ class Recalls:
                 )
             )
 
-    async def clear(self, *files: Object) -> None:
-        """Return once none of the files is delegated, or raise DELAY."""
+    async def clear(self, *files: Object, sparing: Client | None = None) -> None:
+        """Return once none of the files is delegated, except to `sparing`, or raise DELAY."""
         for file in files:
-            self.recall_all(file)
+            self.recall_all(file, sparing)
         for file in files:
-            if self._delegations.holders(file):
-                returned = self._returned.setdefault(file.identity, asyncio.Event())
+            if self._delegations.holders(file, sparing):
                 with contextlib.suppress(TimeoutError):
                     # In a task of its own: the operation may not have one yet, and a time-out needs it.
-                    await asyncio.create_task(asyncio.wait_for(returned.wait(), _WAIT_SECONDS))
-                if self._delegations.holders(file):
+                    await asyncio.create_task(asyncio.wait_for(self._all_returned(file, sparing), _WAIT_SECONDS))
+                if self._delegations.holders(file, sparing):
                     raise NfsError(Status.DELAY)
+
+    async def _all_returned(self, file: Object, sparing: Client | None) -> None:
+        while self._delegations.holders(file, sparing):
+            await self._returned.setdefault(file.identity, asyncio.Event()).wait()
 
     def _wake(self, file: Object) -> None:
         if returned := self._returned.pop(file.identity, None):

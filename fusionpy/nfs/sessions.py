@@ -24,7 +24,9 @@ _SEQUENCE_RANGE = 1 << 32
 
 
 async def exchange_id(service: Service, call: Call, arguments: wire.ExchangeId) -> wire.ExchangeIdResult:
-    if arguments.flags & ~ExchangeFlag.VALID_IN_CALL:
+    # RFC 7862 section 14.1 adds a flag.
+    valid_flags = ExchangeFlag.VALID_IN_CALL | (ExchangeFlag.FENCE_OPS if call.minor_version >= 2 else 0)
+    if arguments.flags & ~valid_flags:
         raise NfsError(Status.INVAL)
     # Both kinds of state protection need RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
     if isinstance(arguments.protection, wire.MachineProtection):
@@ -72,15 +74,13 @@ async def create_session(service: Service, call: Call, arguments: wire.CreateSes
         raise NfsError(Status.CLID_INUSE)
     if arguments.sequence == client.next_sequence:
         client.next_sequence = (client.next_sequence + 1) % _SEQUENCE_RANGE
-        try:
-            client.last_session_result = _add_session(service, call, client, arguments)
-        except NfsError as error:
-            client.last_session_result = error.status
-    elif (arguments.sequence + 1) % _SEQUENCE_RANGE != client.next_sequence:
+        client.has_asked_for_session, client.last_session_result = True, None
+    elif (arguments.sequence + 1) % _SEQUENCE_RANGE != client.next_sequence or not client.has_asked_for_session:
         raise NfsError(Status.SEQ_MISORDERED)
-    if isinstance(client.last_session_result, wire.CreateSessionResult):
-        return client.last_session_result
-    raise NfsError(client.last_session_result or Status.SEQ_MISORDERED)
+    # A failure changes nothing, so it is not cached: clients differ on whether it uses up the sequence number.
+    if client.last_session_result is None:
+        client.last_session_result = _add_session(service, call, client, arguments)
+    return client.last_session_result
 
 
 def _add_session(
@@ -166,6 +166,5 @@ async def reclaim_complete(service: Service, call: Call, arguments: wire.Reclaim
     if client.has_finished_reclaim:
         raise NfsError(Status.COMPLETE_ALREADY)
     client.has_finished_reclaim = True
-    if client.states:
-        service.records.add(client.owner)
+    service.records.add(client)
     service.grace.stop_waiting_for(client)

@@ -53,7 +53,9 @@ def _status_of(call: Call, stateid: Stateid) -> int:
 
 async def free_stateid(service: Service, call: Call, arguments: Stateid) -> None:
     if _status_of(call, arguments) == Status.DELEG_REVOKED:
-        service.client_of(call).states[arguments.other].release()
+        client = service.client_of(call)
+        client.states[arguments.other].release()
+        service.records.add(client)
         return
     state = service.state_of(call, arguments, State, None)
     if state.is_held:

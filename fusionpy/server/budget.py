@@ -30,6 +30,10 @@ class Budget:
         """Leaves a quarter for I/O and for files that are only looked at."""
         return self.for_files * 3 // 4
 
+    @property
+    def removed_in_grace(self) -> int:
+        return self.for_files // 8
+
 
 def share_out(limit: int, threads: Threads) -> Budget:
     connections = min(_MOST_CONNECTIONS, limit // 8)

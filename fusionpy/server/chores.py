@@ -24,6 +24,7 @@ async def keep_time(service: Service) -> None:
         service.grace.check_time(now)
         for delegation in service.delegations.sweep(now):
             logger.warning("%s did not return a delegation in time, and has lost it", delegation.client.address)
+            service.records.discard(delegation.client.owner)
         service.clients.sweep(now)
         if second % _RECORD_SECONDS == 0:
             forget_idle_clients(service)

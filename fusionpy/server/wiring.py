@@ -29,9 +29,6 @@ from fusionpy.vfs.workers import Workers
 
 logger = logging.getLogger(__name__)
 
-# The kernel lets a local writer through after fs.lease-break-time, by default 45 s.
-_LONGEST_RECALL_SECONDS = 40
-
 
 @contextlib.asynccontextmanager
 async def running_service(
@@ -41,9 +38,10 @@ async def running_service(
     workers, watcher = Workers(config.threads.metadata), Watcher()
     clients = ClientTable(config.lease, store.boot_count)
     opens = OpenTable(clients, budget.open_files)
-    grace = Grace(recorded, time.monotonic() + config.lease, lambda absent: _end_grace(service, absent))
+    grace = Grace(recorded, time.monotonic(), config.lease, lambda absent: _end_grace(service, absent))
     callbacks = Callbacks(clients, peers)
-    delegations = DelegationTable(watcher, budget.delegations, min(config.lease, _LONGEST_RECALL_SECONDS))
+    # An idle client hears of a lost backchannel only when it renews, so it gets a whole lease (RFC 8881 10.4.5).
+    delegations = DelegationTable(watcher, budget.delegations, patience=config.lease)
     service = Service(
         identity=b"fusionpy-" + store.server_id.hex().encode(),
         clients=clients,
@@ -56,7 +54,7 @@ async def running_service(
         callbacks=callbacks,
         delegations=delegations,
         recalls=Recalls(clients, delegations, callbacks),
-        preserved=PreservedFiles(HiddenLinks(store.server_id), opens, grace, workers),
+        preserved=PreservedFiles(HiddenLinks(store.server_id), opens, grace, workers, budget.removed_in_grace),
         locks=LockTable(clients),
         lock_descriptors=LockDescriptors(workers, budget.for_locks),
     )

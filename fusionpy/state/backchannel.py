@@ -7,6 +7,8 @@ from fusionpy.xdr.sessions import CallbackSecurity, ChannelLimits, GssAuth, NoAu
 MAX_CONNECTIONS = 16
 # CB_SEQUENCE and one more.
 _OPERATIONS_NEEDED = 2
+# A recall with the longest credential and handle.
+_BYTES_NEEDED = 640
 
 
 @dataclass(eq=False, slots=True)
@@ -18,6 +20,8 @@ class Backchannel:
     program: int = 0
     security: NoAuth | SysAuth | None = None
     sequence: int = 1
+    # A call with this sequence number got no reply, so the next answer may be a replay of that one's.
+    is_in_doubt: bool = False
     # The latest last.
     connections: list[int] = field(default_factory=list)
     was_bound: bool = False
@@ -25,8 +29,8 @@ class Backchannel:
 
     @property
     def is_possible(self) -> bool:
-        has_room = self.limits.slots > 0 and self.limits.max_operations >= _OPERATIONS_NEEDED
-        return has_room and self.security is not None and not self.is_faulty
+        has_room = self.limits.max_operations >= _OPERATIONS_NEEDED and self.limits.max_request >= _BYTES_NEEDED
+        return has_room and self.limits.slots > 0 and self.security is not None and not self.is_faulty
 
     @property
     def is_up(self) -> bool:

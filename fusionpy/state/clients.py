@@ -45,7 +45,8 @@ class Client:
     has_finished_reclaim: bool = False
     # CREATE_SESSION's own replay cache of one slot.
     next_sequence: int = 1
-    last_session_result: CreateSessionResult | int | None = None
+    has_asked_for_session: bool = False
+    last_session_result: CreateSessionResult | None = None
     sessions: dict[bytes, Session] = field(default_factory=dict)
     revoked_states: int = 0
     # By the `other` field of their stateids.

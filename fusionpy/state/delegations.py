@@ -66,7 +66,7 @@ class DelegationTable:
         self._bound = bound
         self._patience = patience
         self.count = 0
-        self.on_all_returned: Callable[[Object], None] = lambda file: None
+        self.on_returned: Callable[[Object], None] = lambda file: None
         # By the identity of the file.
         self._holders: dict[int, dict[Client, Delegation]] = {}
         self._changing: Counter[int] = Counter()
@@ -74,8 +74,12 @@ class DelegationTable:
         self._recalled: dict[Delegation, float] = {}
         self._contended: dict[tuple[int, bytes], float] = {}
 
-    def holders(self, file: Object) -> list[Delegation]:
-        return list(self._holders[file.identity].values()) if file.identity in self._holders else []
+    def holders(self, file: Object, other_than: Client | None = None) -> list[Delegation]:
+        holders = self._holders.get(file.identity)
+        return [delegation for client, delegation in holders.items() if client is not other_than] if holders else []
+
+    def is_delegated_to(self, client: Client, file: Object) -> bool:
+        return client in self._holders.get(file.identity, ())
 
     def is_contended(self, file: OpenFile) -> bool:
         if file.share & Share.WRITE or file.deny & Share.READ or file.object.identity in self._changing:
@@ -85,7 +89,7 @@ class DelegationTable:
     def grant(self, client: Client, file: OpenFile, handle: bytes) -> Delegation | None:
         """The file is open, and not contended."""
         identity = file.object.identity
-        if self.count >= self._bound or client in self._holders.get(identity, ()) or not client.has_room_for_state:
+        if self.count >= self._bound or self.is_delegated_to(client, file.object) or not client.has_room_for_state:
             return None
         if identity not in self._holders and not self._watcher.watch(file.object):
             return None
@@ -104,7 +108,7 @@ class DelegationTable:
             self._watcher.unwatch(file.object)
             file.is_delegated = False
             file.publish()
-            self.on_all_returned(file.object)
+        self.on_returned(file.object)
 
     def note_contention(self, file: Object, now: float) -> None:
         self._contended.pop(file.key, None)

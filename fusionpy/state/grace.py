@@ -6,14 +6,18 @@ from fusionpy.state.clients import Client
 from fusionpy.xdr.constants import Status
 from fusionpy.xdr.status import NfsError
 
+# A client that is still reclaiming when the time is up may pause for this long.
+PAUSE_SECONDS = 2
+
 
 class Grace:
-    """Lasts until the recorded clients are back, and at most until `ends_at`."""
+    """Lasts until the recorded clients are back, or for one lease. Reclaims that keep coming extend it to two."""
 
-    def __init__(self, recorded: Iterable[bytes], ends_at: float, on_end: Callable[[set[bytes]], None]) -> None:
+    def __init__(self, recorded: Iterable[bytes], now: float, lease: int, on_end: Callable[[set[bytes]], None]) -> None:
         """`on_end` gets the owners that did not finish reclaiming."""
         self.awaited = set(recorded)
-        self._ends_at = ends_at
+        self._ends_at, self._latest_end = now + lease, now + 2 * lease
+        self._has_new_reclaims = False
         self._on_end = on_end
 
     @property
@@ -25,6 +29,7 @@ class Grace:
         if reclaim:
             if client.has_finished_reclaim or client.owner not in self.awaited:
                 raise NfsError(Status.NO_GRACE)
+            self._has_new_reclaims = True
         # The second holds even with no grace period (RFC 8881 section 18.51.3).
         elif self.awaited or not client.has_finished_reclaim:
             raise NfsError(Status.GRACE)
@@ -36,6 +41,9 @@ class Grace:
                 self._on_end(set())
 
     def check_time(self, now: float) -> None:
+        if self._has_new_reclaims:
+            self._has_new_reclaims = False
+            self._ends_at = min(max(self._ends_at, now + PAUSE_SECONDS), self._latest_end)
         if self.awaited and now >= self._ends_at:
             absent, self.awaited = self.awaited, set()
             self._on_end(absent)

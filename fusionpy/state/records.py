@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from fusionpy.errors import StartupError
 from fusionpy.logs import throttled_logger
+from fusionpy.state.clients import Client
 from fusionpy.state.store import Store
 
 logger = throttled_logger(__name__)
@@ -28,9 +29,12 @@ class ClientRecords:
     def is_writing(self) -> bool:
         return self._writer is not None
 
-    def add(self, owner: bytes) -> None:
-        if owner not in self._wanted:
-            self._wanted.add(owner)
+    def add(self, client: Client) -> None:
+        """Unless it has nothing to reclaim, or may believe in state that it has lost (RFC 8881 section 8.4.3)."""
+        if client.owner in self._wanted:
+            return
+        if client.states and client.has_finished_reclaim and not client.revoked_states:
+            self._wanted.add(client.owner)
             self.catch_up()
 
     def discard(self, owner: bytes) -> None:

@@ -376,10 +376,11 @@ class Callback(IntEnum):
 
 
 class ExchangeFlag(IntEnum):
+    FENCE_OPS = 0x00000004
     USE_NON_PNFS = 0x00010000
     UPDATE_CONFIRMED = 0x40000000
     CONFIRMED = 0x80000000
-    VALID_IN_CALL = 0x40070107
+    VALID_IN_CALL = 0x40070103
 
 
 class SessionFlag(IntEnum):

@@ -83,6 +83,12 @@ def test_inval_for_exchange_flags(stranger, flags):
     assert exchange(stranger, flags).status == Status.INVAL
 
 
+@pytest.mark.parametrize(("minor_version", "status"), [(1, Status.INVAL), (2, Status.OK)])
+def test_the_fencing_flag_belongs_to_minor_version_2(stranger, minor_version, status):
+    stranger.minor_version = minor_version
+    assert exchange(stranger, 0x4).status == status
+
+
 def test_inval_for_machine_credential_protection_without_integrity(stranger):
     operation = ops.exchange_id(stranger.owner, stranger.verifier, protection=u32(1) + 2 * bitmap([]))
     assert stranger.bare(operation).status == Status.INVAL
@@ -115,6 +121,15 @@ def test_toosmall_for_a_channel_that_can_carry_nothing(stranger, limits):
     record = exchange(stranger).value
     creation = ops.create_session(record.clientid, record.sequence, fore=limits)
     assert stranger.bare(creation).status == Status.TOOSMALL
+
+
+@pytest.mark.parametrize("step", [0, 1], ids=["same number", "next number"])
+def test_a_refused_create_session_can_be_put_right(stranger, step):
+    record = exchange(stranger).value
+    refused = ops.create_session(record.clientid, record.sequence, back=Limits(request_size=20))
+    assert [stranger.bare(refused).status for _ in range(2)] == [Status.TOOSMALL] * 2
+    corrected = ops.create_session(record.clientid, record.sequence + step)
+    assert stranger.bare(corrected).value == stranger.bare(corrected).value
 
 
 def test_inval_for_undefined_session_flags(stranger):
@@ -191,3 +206,23 @@ def test_complete_already_for_a_second_reclaim_complete(client):
 
 def test_grace_for_an_open_before_reclaim_complete(new_client, here, file):
     assert new_client(reclaim_complete=False).on(here, ops.open("file")).status == Status.GRACE
+
+
+@pytest.mark.transports("tcp")
+def test_the_log_names_two_machines_with_one_name_but_not_one_that_rebooted(start_server, new_client, folder):
+    server = start_server(folder)
+    client = new_client(server)
+    for source in ("127.0.0.1", "127.0.0.2"):
+        assert client.owner.decode() not in server.log
+        client.reconnect(source=source)
+        client.verifier = os.urandom(8)
+        client.establish()
+    (line,) = [line for line in server.log.splitlines() if client.owner.decode() in line]
+    assert all(word in line for word in ("127.0.0.1", "127.0.0.2", "nfs4_unique_id"))
+
+
+@pytest.mark.transports("tcp")
+def test_a_client_with_two_addresses_is_not_taken_for_a_clone(server, client):
+    client.reconnect(source="127.0.0.2")
+    assert exchange(client).value.clientid == client.clientid
+    assert client.owner.decode() not in server.log

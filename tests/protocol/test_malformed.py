@@ -7,8 +7,8 @@ import pytest
 from support import ops
 from support.constants import FileType, Op, Share, Status
 from support.ops import Operation
-from support.results import ANONYMOUS, CURRENT
 from support.rdma_wire import RdmaError
+from support.results import ANONYMOUS, CURRENT
 from support.rpc import AUTH_SYS, ROOT, Call, Disconnected, Refusal, RpcError, User, make_call
 from support.xdr import opaque, u32, u64
 

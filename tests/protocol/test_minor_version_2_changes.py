@@ -6,7 +6,8 @@ import subprocess
 import pytest
 from support import ops
 from support.callbacks import CallbackOp
-from support.constants import MIB, Share, Status
+from support.constants import MIB, Status
+from support.delegations import delegate
 from support.extent_ops import allocate, between, clone, copy, deallocate, io_advise, seek
 from support.volumes import loop_volume
 from support.xattr_ops import getxattr, listxattrs, removexattr, setxattr
@@ -37,12 +38,6 @@ def state_of(path):
     return path.read_bytes(), {name: os.getxattr(path, name) for name in os.listxattr(path) if name.startswith("user.")}
 
 
-def delegate(holder, folder, name):
-    delegation = holder.on(folder, ops.open(name, Share.READ)).value.delegation
-    assert delegation is not None
-    return delegation.stateid
-
-
 @changes
 @pytest.mark.transports("tcp")
 def test_a_change_survives_a_crash(start_server, new_client, tmp_path, operation, after):
@@ -61,10 +56,10 @@ def test_a_change_survives_a_crash(start_server, new_client, tmp_path, operation
 
 
 @changes
-def test_a_change_waits_for_a_delegation_to_come_back(client, new_client, folder, here, operation, after):
+def test_a_change_waits_for_a_delegation_to_come_back(client, new_client, folder, operation, after):
     source, target = make_pair(client, folder)
     holder = new_client(backchannel=True)
-    stateid = delegate(holder, here, "target")
+    stateid = delegate(holder, target)
     pending = client.send(client.prepare(*between(source, target), operation))
     assert holder.next_callback().operations[CallbackOp.RECALL]["handle"] == target
     assert state_of(folder / "target") == BEFORE
@@ -75,11 +70,11 @@ def test_a_change_waits_for_a_delegation_to_come_back(client, new_client, folder
     assert (reply.status, state_of(folder / "target")) == (Status.OK, after)
 
 
-def test_a_delegation_serves_for_reading_and_is_kept(client, new_client, folder, here):
+def test_a_delegation_serves_for_reading_and_is_kept(client, new_client, folder):
     source, target = make_pair(client, folder)
     os.setxattr(folder / "source", "user.key", b"")
     holder = new_client(backchannel=True)
-    stateid = delegate(holder, here, "source")
+    stateid = delegate(holder, source)
     holder.on(source, seek(stateid=stateid), io_advise(stateid=stateid), getxattr(), listxattrs()).checked()
     holder.compound(*between(source, target), clone(source_stateid=stateid), copy(source_stateid=stateid)).checked()
     assert holder.run(ops.test_stateid([stateid])) == [Status.OK]

@@ -6,7 +6,10 @@ import time
 
 import pytest
 from support import attributes, ops
-from support.constants import MIB, FileType, Op, Share, Status
+from support.callbacks import CallbackOp
+from support.constants import MIB, Channel, FileType, Op, Share, Status
+from support.delegations import delegate, give_back
+from support.lock_ops import Locker, LockType
 from support.ops import Operation
 from support.results import CURRENT
 from support.rpc import PATIENCE
@@ -45,10 +48,29 @@ def decode(path, port):
     return [line.split("\t") for line in output.splitlines()]
 
 
+def exercise_locks(client, file):
+    holder = Locker(client, file, b"holder").lock(LockType.WRITE, 5, 10)
+    waiter = Locker(client, file, b"waiter").queue_up()
+    assert waiter.test().owner == b"holder"
+    holder.unlock()
+    assert CallbackOp.NOTIFY_LOCK in client.next_callback().operations
+    waiter.lock().unlock()
+    holder.close()
+    waiter.close()
+
+
+def exercise_delegation(client, path):
+    path.touch()
+    file = client.handle(path)
+    stateid = delegate(client, file)
+    path.chmod(0o600)
+    give_back(client, file, stateid)
+
+
 def exercise(client, folder):
     client.establish(backchannel=True)
     client.connection.ping()
-    client.bare(ops.bind_conn_to_session(client.session.id)).checked()
+    client.bare(ops.bind_conn_to_session(client.session.id, Channel.FORE_OR_BOTH)).checked()
     client.compound(ops.backchannel_ctl())
     everything = ops.getattr(*attributes.READABLE)
     client.run(ops.putpubfh(), ops.putrootfh(), everything, ops.readdir("type", "fsid"), ops.secinfo_no_name())
@@ -59,6 +81,8 @@ def exercise(client, folder):
         client.on(here, opening, ops.close(CURRENT)).checked()
     client.open(here, "0", Share.READ | ops.WANT_NO_DELEGATION)
     file, stateid = client.open(here, "0", Share.WRITE | ops.WANT_NO_DELEGATION)
+    exercise_locks(client, file)
+    exercise_delegation(client, folder / "delegated")
     for size in (1, 4099, MIB):
         client.on(file, ops.write(0, bytes(size), stateid), ops.commit()).checked()
         client.on(file, ops.read(0, size, stateid), everything).checked()
@@ -95,11 +119,13 @@ def test_tshark_finds_nothing_malformed(server, new_client, folder, tmp_path):
 
     malformed_group = str(0x07000000)
     assert [frame for frame in frames if frame[2] or malformed_group in frame[3].split(",")] == []
-    calls, replies = ([codes for direction, codes, _, _ in frames if direction == wanted] for wanted in "01")
-    assert len(calls) == len(replies)
+    # A callback and a reply may share a frame.
+    directions = [direction for frame in frames for direction in frame[0].split(",")]
+    assert directions.count("0") == directions.count("1")
+    replies = [codes for direction, codes, _, _ in frames if "1" in direction]
     decoded = {Op(int(code)) for codes in replies if codes for code in codes.split(",")}
     not_sent = {
-        *(Op.LOCK, Op.LOCKT, Op.LOCKU, Op.DELEGPURGE, Op.DELEGRETURN, Op.WANT_DELEGATION, Op.SET_SSV),
+        *(Op.DELEGPURGE, Op.WANT_DELEGATION, Op.SET_SSV),
         *(Op.OPEN_CONFIRM, Op.RENEW, Op.SETCLIENTID, Op.SETCLIENTID_CONFIRM, Op.RELEASE_LOCKOWNER),
         *(Op.GETDEVICEINFO, Op.GETDEVICELIST, Op.LAYOUTCOMMIT, Op.LAYOUTRETURN),
     }

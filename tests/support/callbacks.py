@@ -53,6 +53,7 @@ class Callback(NamedTuple):
 class CallbackService:
     def __init__(self) -> None:
         self.received: deque[Callback] = deque()
+        self.program = CALLBACK_PROGRAM
         self.statuses: dict[CallbackOp, Status] = {}
         """Errors to answer with."""
         self.attributes: dict[str, Any] = {}
@@ -63,7 +64,7 @@ class CallbackService:
     def __call__(self, message: bytes) -> bytes | None:
         reader = Reader(message)
         xid, direction, rpc_version, program, version, procedure = (reader.u32() for _ in range(6))
-        assert (direction, rpc_version, program) == (CALL, 2, CALLBACK_PROGRAM)
+        assert (direction, rpc_version, program) == (CALL, 2, self.program)
         assert version in (1, 4)
         flavor, _credential, _verifier = reader.u32(), reader.opaque(), (reader.u32(), reader.opaque())
         if procedure == 0:

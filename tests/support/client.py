@@ -74,6 +74,16 @@ class Client:
             self.run(ops.reclaim_complete())
         return self
 
+    def come_back(self, **options: Any) -> "Client":
+        """After the server's restart, get as far as where reclaims belong."""
+        self.reconnect()
+        return self.establish(reclaim_complete=False, **options)
+
+    @property
+    def flags(self) -> int:
+        """What SEQUENCE reports now."""
+        return self.run().flags
+
     def use_session(self, session: Session) -> None:
         self.session = session
         self.sequences = {}

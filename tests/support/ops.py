@@ -13,6 +13,7 @@ from support.xdr import Reader, array, bitmap, opaque, u32, u64
 Name = bytes | str
 CALLBACK_PROGRAM = 0x40000000
 BACKCHANNEL_LIMITS = Limits(0, 4068, 4068, 0, 2, 16)
+SYS_CALLBACKS = u32(AUTH_SYS) + ROOT.parameters()
 WANT_NO_DELEGATION = 0x400
 
 
@@ -39,24 +40,21 @@ def exchange_id(owner: Name, verifier: bytes, flags: int = 0, protection: bytes 
     return Operation(Op.EXCHANGE_ID, arguments, results.Exchange.read, reply_bound=4096)
 
 
-def _callback_security() -> bytes:
-    return u32(CALLBACK_PROGRAM) + array([u32(AUTH_SYS) + ROOT.parameters()])
-
-
 def create_session(
     clientid: int,
     sequence: int,
     flags: int = 0,
     fore: Limits | None = None,
     back: Limits = BACKCHANNEL_LIMITS,
+    security: Iterable[bytes] = (SYS_CALLBACKS,),
 ) -> Operation:
     channels = (fore or Limits()).encode() + back.encode()
-    arguments = u64(clientid) + u32(sequence, flags) + channels + _callback_security()
+    arguments = u64(clientid) + u32(sequence, flags) + channels + u32(CALLBACK_PROGRAM) + array(security)
     return Operation(Op.CREATE_SESSION, arguments, results.Session.read, reply_bound=128)
 
 
-def backchannel_ctl() -> Operation:
-    return Operation(Op.BACKCHANNEL_CTL, _callback_security())
+def backchannel_ctl(program: int = CALLBACK_PROGRAM, security: Iterable[bytes] = (SYS_CALLBACKS,)) -> Operation:
+    return Operation(Op.BACKCHANNEL_CTL, u32(program) + array(security))
 
 
 def bind_conn_to_session(session: bytes, direction: int = Channel.FORE, rdma: bool = False) -> Operation:
