@@ -1,39 +1,55 @@
-"""The benchmarks' options, their shared set-up and the closing table."""
+"""The benchmarks' options, their shared set-up and the closing tables."""
 
-import contextlib
-import functools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
 
+from .files import MIB
 from .generator import Generator
 from .namespace import private_namespace
-from .servers import Server, running_server
-from .share import MIB, Share, make_share
-from .table import Results, format_table
+from .report.results import Entry, Results
+from .report.tables import TABLES
+from .rounds import Rounds
+from .servers import ServerPool
+from .share import Share
 
-RESULTS = pytest.StashKey[Results]()
+ENTRIES = pytest.StashKey[list[Entry]]()
+CONDITIONS = pytest.StashKey[dict[str, object]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("fusionpy benchmarks")
-    group.addoption("--seconds", type=float, default=3.0, help="length of a round (default: 3)")
-    group.addoption("--rounds", type=int, default=3, help="rounds for each server and workload (default: 3)")
-    group.addoption("--file-mib", type=int, default=1024, help="size of each large file (default: 1024)")
+    group.addoption("--seconds", type=float, default=3.0, help="length of a full round (default: 3)")
+    group.addoption("--rounds", type=int, default=3, help="rounds of most benchmarks (default: 3)")
+    group.addoption("--long-rounds", type=int, default=1, help="rounds of the long parts (default: 1)")
+    group.addoption("--file-mib", type=int, default=1024, help="size that all large files follow (default: 1024)")
+    group.addoption("--sweep-ganesha", action="store_true", help="run the sweep against Ganesha too")
+    group.addoption("--memory-cgroup", type=Path, help="a cgroup in which test_residency may make one of its own")
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
-    if results := config.stash.get(RESULTS, None):
-        terminalreporter.section("NFSv4.1 over loopback TCP, warm cache, medians")
-        for line in format_table(results):
-            terminalreporter.line(line)
+    results = Results(config.stash.get(ENTRIES, []))
+    for name, make_table in TABLES.items():
+        if table := make_table(results):
+            terminalreporter.section(f"{name}, over loopback TCP")
+            terminalreporter.line(table)
 
 
-@pytest.fixture(scope="session")
-def results(pytestconfig: pytest.Config) -> Results:
-    return pytestconfig.stash.setdefault(RESULTS, {})
+def pytest_benchmark_update_json(config: pytest.Config, output_json: dict[str, Any]) -> None:
+    output_json["conditions"] = config.stash.get(CONDITIONS, {})
+
+
+@pytest.fixture
+def rounds(benchmark: BenchmarkFixture, request: pytest.FixtureRequest) -> Iterator[Rounds]:
+    config = request.config
+    yield Rounds(benchmark, *map(config.getoption, ("rounds", "long_rounds", "seconds")))
+    if benchmark.extra_info:
+        entry = Entry(request.node.nodeid, benchmark.params or {}, benchmark.extra_info)
+        config.stash.setdefault(ENTRIES, []).append(entry)
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +63,10 @@ def work() -> Iterator[Path]:
 @pytest.fixture(scope="session")
 def share(work: Path, pytestconfig: pytest.Config) -> Iterator[Share]:
     with private_namespace() as namespace:
-        yield make_share(namespace, work, pytestconfig.getoption("file_mib") * MIB)
+        share = Share(namespace, work, pytestconfig.getoption("file_mib") * MIB)
+        options = {name: pytestconfig.getoption(name) for name in ("seconds", "file_mib")}
+        pytestconfig.stash[CONDITIONS] = options | {"direct_io": share.is_direct}
+        yield share
 
 
 @pytest.fixture(scope="session")
@@ -55,8 +74,9 @@ def generator(share: Share, work: Path) -> Generator:
     return Generator(share, work)
 
 
-@pytest.fixture(scope="session")
-def server_named(share: Share, work: Path) -> Iterator[Callable[[str], Server]]:
-    """Starts each server when it is first needed, and keeps it for the whole run."""
-    with contextlib.ExitStack() as servers:
-        yield functools.cache(lambda name: servers.enter_context(running_server(name, share, work)))
+@pytest.fixture(scope="module")
+def servers(share: Share, work: Path) -> Iterator[ServerPool]:
+    """Each part has fresh servers, so that its figures do not depend on which others were selected."""
+    pool = ServerPool(share, work)
+    yield pool
+    pool.stop_all()

@@ -1,20 +1,27 @@
-"""The workloads, and the building and running of the load generator in load/."""
+"""The building and running of the load generator in load/."""
 
+import contextlib
 import json
 import os
 import shlex
-import statistics
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from .files import GIB, KIB, MIB, Files, LargeFiles
 from .servers import Server
-from .share import MIB, SMALL_FILES, Share
+from .share import Share
 
-KIB = 1 << 10
 SOURCES = Path(__file__).parent / "load"
 COMPILER_FLAGS = ("-std=gnu11", "-O2", "-flto", "-Wall", "-Wextra", "-Wno-unused-parameter")
+# What Linux asks for by default, and what Ganesha grants.
+SESSION_SLOTS = 64
+NO_TIME_LIMIT = 24 * 3600.0
+WARM_UP_SECONDS = 0.5
+
+Figures = dict[str, float]
 
 
 class Workload(NamedTuple):
@@ -22,6 +29,19 @@ class Workload(NamedTuple):
     clients: int
     depth: int
     block_bytes: int = 4 * KIB
+    # Streams in each client, which share its slots. Where there are several large files, each job has its own.
+    jobs: int = 1
+    # In one large file, start all jobs at the beginning instead of spreading them out.
+    together: bool = False
+    stable: bool = False
+    # Visit nothing twice, and end when nothing is left.
+    once: bool = False
+    first_user: int = 1000
+
+    def usual_files(self, share: Share) -> Files:
+        if self.kind.endswith("read"):
+            return share.data
+        return share.scratch if self.kind.endswith("write") else share.small
 
 
 WORKLOADS = {
@@ -38,19 +58,43 @@ WORKLOADS = {
 }
 
 
-class Figures(NamedTuple):
-    operations_per_second: float
-    cpu_us_per_operation: float
-    p50_us: float
-    p99_us: float
+class Round(NamedTuple):
+    """What one run of the generator reports."""
+
+    block_bytes: int
+    operations: int
+    seconds: float
+    server_cpu_seconds: float
+    p50_us: int
+    p99_us: int
+    client_operations: list[int]
+    commit_seconds: list[float]
+
+    def figures(self) -> Figures:
+        return {
+            "operations_per_second": self.operations / self.seconds,
+            "cpu_us_per_operation": self.server_cpu_seconds * 1e6 / self.operations,
+            "p50_us": self.p50_us,
+            "p99_us": self.p99_us,
+        }
+
+    def transfer_figures(self) -> Figures:
+        moved = self.operations * self.block_bytes
+        return self.figures() | {
+            "mib_per_second": moved / MIB / self.seconds,
+            "cpu_seconds_per_gib": self.server_cpu_seconds * GIB / moved,
+        }
 
 
-def medians(rounds: Sequence[Figures]) -> Figures:
-    return Figures(*map(statistics.median, zip(*rounds, strict=True)))
+@dataclass
+class Background:
+    """A generator that runs beside the caller. Its result is there once it has been left."""
+
+    result: Round | None = None
 
 
 class Generator:
-    """The compiled load generator, aimed at one share."""
+    """The compiled load generator, aimed at one share. A wrong or refused reply raises RuntimeError."""
 
     def __init__(self, share: Share, work: Path) -> None:
         self._share = share
@@ -58,25 +102,55 @@ class Generator:
         compiler = shlex.split(os.environ.get("CC", "cc"))
         subprocess.run([*compiler, *COMPILER_FLAGS, "-o", self._program, *SOURCES.glob("*.c")], check=True)
 
-    def measure(self, server: Server, workload: Workload, seconds: float) -> Figures:
-        """Run one round. A wrong or refused reply raises RuntimeError."""
+    def run(self, server: Server, workload: Workload, files: Files, seconds: float = NO_TIME_LIMIT) -> Round:
+        output = self._share.namespace.run(*self._command(server, workload, files, seconds, "none"))
+        return Round(workload.block_bytes, **json.loads(output))
+
+    def warm_up(self, server: Server, workload: Workload, files: Files, seconds: float) -> None:
+        """Fill the page cache, then let the server fill its own caches for a moment."""
+        self._share.warm(files)
+        self.run(server, workload, files, min(seconds, WARM_UP_SECONDS))
+
+    @contextlib.contextmanager
+    def hold(
+        self, server: Server, workload: Workload, files: Files, state: Literal["busy", "idle"]
+    ) -> Iterator[Background]:
+        """Keep clients connected: busy throughout, or idle after about one call in each slot."""
+        seconds = NO_TIME_LIMIT if state == "busy" else 0
+        command = self._share.namespace.command(*self._command(server, workload, files, seconds, state))
+        pipe, background = subprocess.PIPE, Background()
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
+            assert process.stdout is not None
+            try:
+                # Without this line the generator has failed, and its exit status says so.
+                if process.stdout.readline():
+                    yield background
+            finally:
+                output, errors = process.communicate()
+        if process.returncode:
+            raise RuntimeError(f"{self._program} exited with {process.returncode}: {errors.strip()}")
+        background.result = Round(workload.block_bytes, **json.loads(output))
+
+    def _command(self, server: Server, workload: Workload, files: Files, seconds: float, hold: str) -> list[object]:
+        path, is_large = self._share.path / files.name, isinstance(files, LargeFiles)
+        shared_layout = "together" if workload.together else "staggered"
         settings = {
             "port": server.port,
             "server_pid": server.pid,
-            "folder": self._share.path,
-            "file_bytes": self._share.file_bytes,
-            "small_files": SMALL_FILES,
+            "folder": path.parent,
+            "name": path.name,
+            "file_bytes": files.file_bytes if is_large else MIB,
+            "small_files": files.count,
             "workload": workload.kind,
             "clients": workload.clients,
+            "first_user": workload.first_user,
+            "jobs": workload.jobs,
             "depth": workload.depth,
             "block_bytes": workload.block_bytes,
-            "milliseconds": round(seconds * 1000),
+            "layout": "separate" if is_large and files.count > 1 else shared_layout,
+            "stable": int(workload.stable),
+            "once": int(workload.once),
+            "milliseconds": max(1, round(seconds * 1000)),
+            "hold": hold,
         }
-        arguments = (f"{name}={value}" for name, value in settings.items())
-        result = json.loads(self._share.namespace.run(self._program, *arguments))
-        return Figures(
-            operations_per_second=result["operations"] / result["seconds"],
-            cpu_us_per_operation=result["server_cpu_seconds"] * 1e6 / result["operations"],
-            p50_us=result["p50_us"],
-            p99_us=result["p99_us"],
-        )
+        return [self._program, *(f"{name}={value}" for name, value in settings.items())]

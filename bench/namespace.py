@@ -22,6 +22,10 @@ class Namespace:
             raise RuntimeError(f"{words[0]} exited with {result.returncode}: {result.stderr.strip()}")
         return result.stdout
 
+    def attempt(self, *words: object) -> None:
+        """Run a command that is allowed to fail."""
+        subprocess.run(self.command(*words), capture_output=True)
+
     def reach(self, path: Path) -> Path:
         """The name, out here, of an absolute path inside."""
         return Path(f"/proc/{self.holder_pid}/root{path}")

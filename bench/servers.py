@@ -4,14 +4,18 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from .share import Share
 
-BASELINE = "ganesha"
+BASELINE, SUBJECT = "ganesha", "fusionpy"
+CONFIGURED_PORT = 22051
 START_SECONDS = 60
 STOP_SECONDS = 10
 
@@ -38,6 +42,13 @@ class Server:
     port: int
     pid: int
 
+    def cpu_seconds(self) -> float:
+        # The id that clock_getcpuclockid() gives, which Python lacks. /proc counts only whole ticks.
+        return time.clock_gettime(~self.pid << 3 | 2)
+
+    def resident_bytes(self) -> int:
+        return psutil.Process(self.pid).memory_info().rss
+
 
 def _ganesha_command(share: Path, port: int, work: Path) -> list[object]:
     """Ganesha, tuned: two threads a core, and glibc keeps its 1 MiB buffers instead of unmapping them."""
@@ -56,15 +67,53 @@ def _fusionpy_command(share: Path, port: int, work: Path) -> list[object]:
 
 SERVERS: dict[str, tuple[int, Callable[[Path, int, Path], list[object]]]] = {
     BASELINE: (22049, _ganesha_command),
-    "fusionpy": (22050, _fusionpy_command),
+    SUBJECT: (22050, _fusionpy_command),
 }
 
 
+class ServerPool:
+    """Starts each server when it is first needed, and keeps it running."""
+
+    def __init__(self, share: Share, work: Path) -> None:
+        self._share, self._work = share, work
+        self._running: dict[str, Server] = {}
+        self._stack = contextlib.ExitStack()
+
+    def get(self, name: str) -> Server:
+        if name not in self._running:
+            port, make_command = SERVERS[name]
+            folder = _new_folder(self._work, name)
+            words = make_command(self._share.path, port, folder)
+            self._running[name] = self._stack.enter_context(_running(name, port, words, self._share, folder))
+        return self._running[name]
+
+    def stop_all(self) -> None:
+        self._running.clear()
+        self._stack.close()
+
+
+def configured_server(
+    share: Share, work: Path, exports: str, cgroup: Path | None = None
+) -> contextlib.AbstractContextManager[Server]:
+    """A fresh fusionpy with these `[[export]]` tables."""
+    folder = _new_folder(work, SUBJECT)
+    config = folder / "server.toml"
+    config.write_text(f'port = {CONFIGURED_PORT}\nstate_dir = "{folder}/state"\n{exports}')
+    words: list[object] = [sys.executable, "-m", "fusionpy", "serve", "--config", config]
+    if cgroup:
+        words = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', cgroup / "cgroup.procs", *words]
+    return _running(SUBJECT, CONFIGURED_PORT, words, share, folder)
+
+
+def _new_folder(work: Path, name: str) -> Path:
+    """Each start has new state, so that none begins with a grace period."""
+    return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=work))
+
+
 @contextlib.contextmanager
-def running_server(name: str, share: Share, work: Path) -> Iterator[Server]:
-    port, make_command = SERVERS[name]
-    log = work / f"{name}.log"
-    command = share.namespace.command(*make_command(share.path, port, work))
+def _running(name: str, port: int, words: list[object], share: Share, folder: Path) -> Iterator[Server]:
+    log = folder / "log"
+    command = share.namespace.command(*words)
     with log.open("wb") as output:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:

@@ -1,68 +1,91 @@
-"""The exported folder: a loop-mounted XFS image with the files that the load generator expects.
-
-Every 4 KiB block starts with a stamp, so that a reader can tell it from any other: its own offset
-in `data`, and the file's number in `small/`. `scratch` is for overwriting.
-"""
+"""The exported folder: a loop-mounted XFS image, and what the page cache holds of it."""
 
 import os
-import sys
-from dataclasses import dataclass
 from pathlib import Path
 
+from .files import BLOCK_BYTES, GIB, MIB, Files, LargeFiles, SmallFiles, create, total_bytes
 from .namespace import Namespace
 
-MIB = 1 << 20
-BLOCK_BYTES = 4096
-SMALL_FILES = 10_000
-SPARE_BYTES = 4096 * MIB
+SECTOR_BYTES = 512
+# The image is sparse. This is room for every part's files, in large files, and for the small ones.
+IMAGE_LARGE_FILES, IMAGE_SPARE_BYTES = 14, 4 * GIB
 
 
-@dataclass(frozen=True)
 class Share:
-    namespace: Namespace
-    path: Path
-    file_bytes: int
+    """The mount and its loop device go away with the namespace."""
 
-    def warm(self) -> None:
-        """Read everything, since the kernel may have reclaimed idle pages."""
+    def __init__(self, namespace: Namespace, work: Path, file_bytes: int) -> None:
+        self.namespace = namespace
+        self.path = work / "share"
+        self.file_bytes = file_bytes
+        self.data = LargeFiles("data", file_bytes)
+        self.scratch = LargeFiles("scratch", file_bytes)
+        self.small = SmallFiles("small", BLOCK_BYTES, 10_000)
+        self._image = work / "xfs.img"
+        self._folder = namespace.reach(self.path)
+        self._made: set[Files] = set()
+        self.path.mkdir()
+        namespace.run("truncate", "--size", IMAGE_LARGE_FILES * file_bytes + IMAGE_SPARE_BYTES, self._image)
+        namespace.run("mkfs.xfs", "-q", self._image)
+        self._mount()
+
+    def _mount(self) -> None:
+        self.namespace.run("mount", "-o", "loop", self._image, self.path)
+        device = self._folder.stat().st_dev
+        self._device = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve()
+        # Otherwise the image's own pages would serve cold reads. Not every file system under it allows this.
+        self.namespace.attempt("losetup", "--direct-io=on", f"/dev/{self._device.name}")
+
+    @property
+    def is_direct(self) -> bool:
+        return (self._device / "loop/dio").read_text().strip() == "1"
+
+    def device_bytes_read(self) -> int:
+        return int((self._device / "stat").read_text().split()[2]) * SECTOR_BYTES
+
+    def paths(self, files: Files) -> list[Path]:
+        return [self._folder / name for name in files.names()]
+
+    def provide(self, files: Files) -> None:
+        """Files are made on first use, so that a run pays only for the parts that it selects."""
+        if files not in self._made:
+            create(self._folder, files)
+            self._made.add(files)
+            self.sync()
+
+    def provide_empty(self, files: Files) -> None:
+        create(self._folder, files, empty=True)
+        self.sync()
+
+    def warm(self, files: Files) -> None:
+        self.provide(files)
         buffer = bytearray(MIB)
-        for folder, _, names in os.walk(self.namespace.reach(self.path)):
-            for name in names:
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    while file.readinto(buffer):
-                        pass
+        for path in self.paths(files):
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+
+    def evict(self, files: LargeFiles) -> None:
+        """Drop the files' pages, and no others."""
+        self.provide(files)
+        self.sync()
+        for path in self.paths(files):
+            with path.open("rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        # The kernel skips pages that are in use, as a few may be.
+        if (left := self.resident_percent(files)) > 1:
+            raise RuntimeError(f"{left:.0f}% of {files.name} is still cached after its eviction")
+
+    def remount(self) -> None:
+        """Drop names and inodes as well as pages. No server may be running."""
+        self.namespace.run("umount", self.path)
+        self._mount()
+
+    def resident_percent(self, files: LargeFiles) -> float:
+        paths = (self.path / name for name in files.names())
+        resident = self.namespace.run("fincore", "--bytes", "--noheadings", "--output=RES", *paths)
+        return 100 * sum(map(int, resident.split())) / total_bytes(files)
 
     def sync(self) -> None:
         """Finish earlier writes, so that they do not slow the next round."""
         self.namespace.run("sync", "--file-system", self.path)
-
-
-def make_share(namespace: Namespace, work: Path, file_bytes: int) -> Share:
-    """The mount and its loop device go away with the namespace."""
-    image, path = work / "xfs.img", work / "share"
-    path.mkdir()
-    namespace.run("truncate", "--size", 2 * file_bytes + SPARE_BYTES, image)
-    namespace.run("mkfs.xfs", "-q", image)
-    namespace.run("mount", "-o", "loop", image, path)
-    _fill(namespace.reach(path), file_bytes)
-    share = Share(namespace, path, file_bytes)
-    share.sync()
-    return share
-
-
-def _fill(folder: Path, file_bytes: int) -> None:
-    for name, mode in (("data", 0o644), ("scratch", 0o666)):
-        with open(folder / name, "wb") as file:
-            for start in range(0, file_bytes, MIB):
-                file.write(b"".join(map(_block, range(start, start + MIB, BLOCK_BYTES))))
-        (folder / name).chmod(mode)
-    small = folder / "small"
-    small.mkdir()
-    small.chmod(0o755)
-    for number in range(SMALL_FILES):
-        (small / str(number)).write_bytes(_block(number))
-        (small / str(number)).chmod(0o644)
-
-
-def _block(stamp: int) -> bytes:
-    return stamp.to_bytes(8, sys.byteorder).ljust(BLOCK_BYTES, b"\x5a")

@@ -27,7 +27,7 @@
 #define LIST_ATTRIBUTES (STAT_ATTRIBUTES | RDATTR_ERROR | FILEHANDLE | MOUNTED_ON_FILEID)
 
 enum { ACCESS_READ = 0x01, ACCESS_MODIFY = 0x04, ACCESS_EXTEND = 0x08, ACCESS_EXECUTE = 0x20 };
-enum { WANT_NO_DELEGATION = 0x400, DENY_NONE = 0, OPEN_NOCREATE = 0, CLAIM_NULL = 0, UNSTABLE = 0 };
+enum { WANT_NO_DELEGATION = 0x400, DENY_NONE = 0, OPEN_NOCREATE = 0, CLAIM_NULL = 0 };
 enum { DELEGATE_NONE = 0, DELEGATE_NONE_EXT = 3, WHY_CONTENTION = 1, WHY_RESOURCE = 2 };
 enum { CHANGE_INFO_BYTES = 20, LIST_NAME_BYTES = 32 << 10, LIST_REPLY_BYTES = 128 << 10 };
 
@@ -139,24 +139,26 @@ const uint8_t *get_read(Cursor *reply, uint32_t count) {
     return data.position;
 }
 
-uint8_t *put_write(Compound *call, const OpenFile *file, uint64_t offset, uint32_t count) {
+uint8_t *put_write(Compound *call, const OpenFile *file, uint64_t offset, uint32_t count, Stability stability) {
     put_handle(call, &file->handle);
     Cursor *arguments = put_operation(call, OP_WRITE);
     put_fixed(arguments, file->stateid, sizeof file->stateid);
     put_u64(arguments, offset);
-    put_u32(arguments, UNSTABLE);
+    put_u32(arguments, stability);
     put_u32(arguments, count);
     uint8_t *data = advance(arguments, count);
     put_bitmap(put_operation(call, OP_GETATTR), WRITE_ATTRIBUTES);
     return data;
 }
 
-void get_write(Cursor *reply, uint32_t count) {
+void get_write(Cursor *reply, uint32_t count, Stability stability) {
     expect_result(reply, OP_PUTFH);
     expect_result(reply, OP_WRITE);
     uint32_t written = get_u32(reply);
     if (written != count)
         fail("a write of %u bytes stored %u", count, written);
+    if (get_u32(reply) < stability)
+        fail("a write is less stable than was asked");
 }
 
 void put_commit(Compound *call, const OpenFile *file) {
@@ -164,6 +166,11 @@ void put_commit(Compound *call, const OpenFile *file) {
     Cursor *arguments = put_operation(call, OP_COMMIT);
     put_u64(arguments, 0);  // offset and count: the whole file
     put_u32(arguments, 0);
+}
+
+void get_commit(Cursor *reply) {
+    expect_result(reply, OP_PUTFH);
+    expect_result(reply, OP_COMMIT);
 }
 
 void put_readdir(Compound *call, const Handle *folder, const ListPosition *position) {

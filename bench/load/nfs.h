@@ -26,6 +26,7 @@ enum {
 };
 
 typedef enum { SHARE_READ = 1, SHARE_WRITE = 2 } ShareAccess;
+typedef enum { UNSTABLE = 0, FILE_SYNC = 2 } Stability;
 
 typedef struct {
     uint32_t length;
@@ -62,11 +63,12 @@ void put_close(Compound *call, const OpenFile *file);
 void put_read(Compound *call, const OpenFile *file, uint64_t offset, uint32_t count);
 const uint8_t *get_read(Cursor *reply, uint32_t count);
 
-// An unstable write. Returns the place of its data, which is whatever the buffer already holds.
-uint8_t *put_write(Compound *call, const OpenFile *file, uint64_t offset, uint32_t count);
-void get_write(Cursor *reply, uint32_t count);
+// Returns the place of its data, which is whatever the buffer already holds.
+uint8_t *put_write(Compound *call, const OpenFile *file, uint64_t offset, uint32_t count, Stability stability);
+void get_write(Cursor *reply, uint32_t count, Stability stability);
 
 void put_commit(Compound *call, const OpenFile *file);
+void get_commit(Cursor *reply);
 
 void put_readdir(Compound *call, const Handle *folder, const ListPosition *position);
 // Returns the number of entries, each of which must be a file of the given size.

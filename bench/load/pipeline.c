@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 
-enum { RECEIVE_BYTES = 128 << 10, STALL_SECONDS = 20 };
+enum { RECEIVE_BYTES = 128 << 10, STALL_SECONDS = 120 };
 
 // The traffic of one worker.
 typedef struct {
@@ -31,13 +31,16 @@ static void issue(Run *run, Pipeline *pipeline, uint32_t slot, double time) {
 static void complete(Run *run, Pipeline *pipeline, Cursor reply) {
     uint32_t slot = begin_reply(&pipeline->worker->client, &reply);
     Task *task = &pipeline->worker->tasks[slot];
-    run->tally.operations += run->workload->check_reply(pipeline->worker, task, &reply);
+    uint32_t operations = run->workload->check_reply(pipeline->worker, task, &reply);
     double time = now();
+    run->tally.operations += operations;
+    if (time < run->deadline)
+        pipeline->worker->operations += operations;
     uint64_t latency = (time - pipeline->issued_at[slot]) * 1e6;
     run->tally.calls_by_microseconds[latency < MAX_LATENCY_MICROSECONDS ? latency : MAX_LATENCY_MICROSECONDS]++;
     run->tally.calls++;
     pipeline->in_flight--;
-    if (time < run->deadline || task->step != STEP_OPEN)
+    if (task->step != STEP_FIRST || (time < run->deadline && has_work(pipeline->worker, slot)))
         issue(run, pipeline, slot, time);
 }
 
@@ -102,23 +105,29 @@ static uint32_t send_and_watch(Pipeline *pipelines, struct pollfd *watched, uint
     return in_flight;
 }
 
-Tally run_pipelines(const Workload *workload, Worker *workers, uint32_t count, double seconds) {
+Tally run_pipelines(const Workload *workload, Worker *workers, uint32_t count, double seconds, int stop_descriptor) {
     Pipeline *pipelines = allocate(count, sizeof *pipelines);
-    struct pollfd *watched = allocate(count, sizeof *watched);
+    struct pollfd *watched = allocate(count + 1, sizeof *watched), *stop = &watched[count];
+    *stop = (struct pollfd){.fd = stop_descriptor, .events = POLLIN};
     Tally empty = {.calls_by_microseconds = allocate(MAX_LATENCY_MICROSECONDS + 1, sizeof(uint32_t))};
     double start = now();
     Run run = {workload, start + seconds, empty};
     for (uint32_t index = 0; index < count; index++) {
         pipelines[index].worker = &workers[index];
         for (uint32_t slot = 0; slot < workers[index].client.slot_count; slot++)
-            issue(&run, &pipelines[index], slot, start);
+            if (has_work(&workers[index], slot))
+                issue(&run, &pipelines[index], slot, start);
     }
     while (send_and_watch(pipelines, watched, count)) {
-        int ready = poll(watched, count, STALL_SECONDS * 1000);
+        int ready = poll(watched, count + 1, STALL_SECONDS * 1000);
         if (ready < 0)
             fail("cannot wait for replies: %m");
         if (ready == 0)
             fail("no reply in %d seconds", STALL_SECONDS);
+        if (stop->revents) {
+            run.deadline = now();
+            stop->fd = -1;
+        }
         for (uint32_t index = 0; index < count; index++)
             if (watched[index].revents & ~POLLOUT)
                 receive_replies(&run, &pipelines[index]);

@@ -12,8 +12,9 @@ typedef struct {
     uint32_t *calls_by_microseconds;
 } Tally;
 
-// Sends calls for the given time, then waits for those in flight.
-Tally run_pipelines(const Workload *workload, Worker *workers, uint32_t count, double seconds);
+// Sends calls until the time is up, the work is done or `stop_descriptor` is readable or closed (-1 for none).
+// Then waits for those in flight.
+Tally run_pipelines(const Workload *workload, Worker *workers, uint32_t count, double seconds, int stop_descriptor);
 
 // The time, in microseconds, within which this share of the calls were answered.
 uint32_t latency_percentile(const Tally *tally, double share);

@@ -7,47 +7,107 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { SMALL_FILE_BYTES = STAMPED_BLOCK_BYTES, STAMP_BYTES = sizeof(uint64_t) };
+enum { STAMP_BYTES = sizeof(uint64_t), FILE_NUMBER_SHIFT = 48 };
 
-// Reads and writes of one large file
+// Jobs
+
+void assign_jobs(Worker *worker) {
+    uint32_t count = worker->settings->jobs_per_client;
+    worker->jobs = allocate(count, sizeof *worker->jobs);
+    for (uint32_t index = 0; index < count; index++)
+        worker->jobs[index].number = worker->number * count + index;
+    for (uint32_t slot = 0; slot < worker->client.slot_count; slot++)
+        worker->tasks[slot].job = &worker->jobs[slot % count];
+}
+
+static Job *jobs_end(const Worker *worker) { return worker->jobs + worker->settings->jobs_per_client; }
+
+static uint32_t job_total(const Settings *settings) { return settings->client_count * settings->jobs_per_client; }
+
+static void set_range(Job *job, const Settings *settings, uint64_t first, uint64_t count) {
+    job->first = first;
+    job->count = count;
+    if (!settings->once)
+        return;
+    job->shuffled = allocate(count + 1, sizeof *job->shuffled);
+    for (uint32_t index = 0; index < count; index++) {
+        uint32_t other = random() % (index + 1);
+        job->shuffled[index] = job->shuffled[other];
+        job->shuffled[other] = index;
+    }
+}
+
+static uint64_t pick_next(Job *job) { return job->first + job->issued++; }
+
+static uint64_t pick_random(Job *job) {
+    return job->shuffled ? job->first + job->shuffled[job->issued++] : (uint64_t)random();
+}
+
+// Reads and writes of large files
+
+typedef struct {
+    char text[NAME_MAX + 1];
+} FileName;
 
 static uint64_t block_count(const Settings *settings) { return settings->file_bytes / settings->block_bytes; }
 
-static void open_large_file(Worker *worker, const char *name, ShareAccess access) {
+static FileName large_file_name(const Settings *settings, const Job *job) {
+    FileName name;
+    if (settings->layout == LAYOUT_SEPARATE)
+        snprintf(name.text, sizeof name.text, "%s.%u", settings->name, job->number);
+    else
+        snprintf(name.text, sizeof name.text, "%s", settings->name);
+    return name;
+}
+
+static uint64_t stamp_of(const Settings *settings, const Task *task) {
+    uint64_t file_number = settings->layout == LAYOUT_SEPARATE ? task->job->number : 0;
+    return (file_number << FILE_NUMBER_SHIFT) + task->offset;
+}
+
+static void open_large_files(Worker *worker, ShareAccess access) {
+    const Settings *settings = worker->settings;
     Client *client = &worker->client;
-    worker->folder = look_up_path(client, worker->settings->folder);
-    Compound call = begin_call(client, 0, true);
-    put_open(&call, &worker->folder, name, access, client->id, 0);
-    Cursor reply = call_and_wait(client, &call);
-    get_open(&reply, &worker->file);
-    worker->next_block = block_count(worker->settings) / worker->settings->client_count * worker->number;
+    worker->folder = look_up_path(client, settings->folder);
+    uint64_t stagger = settings->layout == LAYOUT_STAGGERED ? block_count(settings) / job_total(settings) : 0;
+    for (Job *job = worker->jobs; job < jobs_end(worker); job++) {
+        FileName name = large_file_name(settings, job);
+        Compound call = begin_call(client, 0, true);
+        put_open(&call, &worker->folder, name.text, access, client->id, job->number);
+        Cursor reply = call_and_wait(client, &call);
+        get_open(&reply, &job->file);
+        set_range(job, settings, stagger * job->number, block_count(settings));
+    }
 }
 
-static void open_data(Worker *worker) { open_large_file(worker, "data", SHARE_READ); }
+static void open_to_read(Worker *worker) { open_large_files(worker, SHARE_READ); }
 
-static void open_scratch(Worker *worker) { open_large_file(worker, "scratch", SHARE_WRITE); }
+static void open_to_write(Worker *worker) { open_large_files(worker, SHARE_WRITE); }
 
-static void close_large_file(Worker *worker) {
-    Compound call = begin_call(&worker->client, 0, true);
-    put_close(&call, &worker->file);
-    call_and_wait(&worker->client, &call);
+static void close_large_files(Worker *worker) {
+    for (Job *job = worker->jobs; job < jobs_end(worker); job++) {
+        Compound call = begin_call(&worker->client, 0, true);
+        put_close(&call, &job->file);
+        call_and_wait(&worker->client, &call);
+    }
 }
 
-static uint64_t move_to_block(Worker *worker, uint32_t slot, uint64_t block) {
-    return worker->tasks[slot].offset = block % block_count(worker->settings) * worker->settings->block_bytes;
+static Task *move_to_block(Worker *worker, uint32_t slot, uint64_t (*pick)(Job *)) {
+    Task *task = &worker->tasks[slot];
+    task->offset = pick(task->job) % block_count(worker->settings) * worker->settings->block_bytes;
+    return task;
 }
 
-static Compound read_block(Worker *worker, uint32_t slot, uint64_t block) {
+static Compound read_block(Worker *worker, uint32_t slot, uint64_t (*pick)(Job *)) {
+    Task *task = move_to_block(worker, slot, pick);
     Compound call = begin_call(&worker->client, slot, false);
-    put_read(&call, &worker->file, move_to_block(worker, slot, block), worker->settings->block_bytes);
+    put_read(&call, &task->job->file, task->offset, worker->settings->block_bytes);
     return call;
 }
 
-static Compound read_next(Worker *worker, uint32_t slot) {
-    return read_block(worker, slot, worker->next_block++);
-}
+static Compound read_next(Worker *worker, uint32_t slot) { return read_block(worker, slot, pick_next); }
 
-static Compound read_random(Worker *worker, uint32_t slot) { return read_block(worker, slot, random()); }
+static Compound read_random(Worker *worker, uint32_t slot) { return read_block(worker, slot, pick_random); }
 
 // Looks only at the first and last block, to leave the processor to the server.
 static void check_stamps(const uint8_t *data, uint32_t length, uint64_t first_stamp) {
@@ -59,67 +119,115 @@ static void check_stamps(const uint8_t *data, uint32_t length, uint64_t first_st
 
 static uint32_t check_read(Worker *worker, Task *task, Cursor *reply) {
     uint32_t length = worker->settings->block_bytes;
-    check_stamps(get_read(reply, length), length, task->offset);
+    check_stamps(get_read(reply, length), length, stamp_of(worker->settings, task));
     return 1;
 }
 
-static Compound write_block(Worker *worker, uint32_t slot, uint64_t block) {
-    uint32_t length = worker->settings->block_bytes;
-    uint64_t offset = move_to_block(worker, slot, block), stamp = offset + worker->settings->run_stamp;
+static Compound write_block(Worker *worker, uint32_t slot, uint64_t (*pick)(Job *)) {
+    const Settings *settings = worker->settings;
+    Task *task = move_to_block(worker, slot, pick);
+    uint64_t stamp = stamp_of(settings, task) + settings->run_stamp;
     Compound call = begin_call(&worker->client, slot, false);
-    uint8_t *data = put_write(&call, &worker->file, offset, length);
-    memcpy(data + length - STAMP_BYTES, &stamp, STAMP_BYTES);
+    uint8_t *data = put_write(&call, &task->job->file, task->offset, settings->block_bytes, settings->stability);
+    memcpy(data + settings->block_bytes - STAMP_BYTES, &stamp, STAMP_BYTES);
+    task->has_written = true;
     return call;
 }
 
-static Compound write_next(Worker *worker, uint32_t slot) {
-    return write_block(worker, slot, worker->next_block++);
-}
+static Compound write_next(Worker *worker, uint32_t slot) { return write_block(worker, slot, pick_next); }
 
-static Compound write_random(Worker *worker, uint32_t slot) { return write_block(worker, slot, random()); }
+static Compound write_random(Worker *worker, uint32_t slot) { return write_block(worker, slot, pick_random); }
 
 static uint32_t check_write(Worker *worker, Task *task, Cursor *reply) {
-    get_write(reply, worker->settings->block_bytes);
+    get_write(reply, worker->settings->block_bytes, worker->settings->stability);
     return 1;
 }
 
-// Commits, then looks in the server's own file for the last write of every slot.
-static void verify_and_close_scratch(Worker *worker) {
-    const Settings *settings = worker->settings;
-    Compound call = begin_call(&worker->client, 0, true);
-    put_commit(&call, &worker->file);
-    call_and_wait(&worker->client, &call);
+static Compound write_or_commit(Worker *worker, uint32_t slot) {
+    Task *task = &worker->tasks[slot];
+    if (task->step != STEP_COMMIT)
+        return write_next(worker, slot);
+    Compound call = begin_call(&worker->client, slot, false);
+    put_commit(&call, &task->job->file);
+    worker->commit_sent_at = now();
+    return call;
+}
 
+// The slot that gets the last write's reply sends the COMMIT, as fsync() would.
+static uint32_t check_write_or_commit(Worker *worker, Task *task, Cursor *reply) {
+    if (task->step == STEP_COMMIT) {
+        get_commit(reply);
+        worker->commit_seconds = now() - worker->commit_sent_at;
+        task->step = STEP_FIRST;
+        return 0;
+    }
+    if (++task->job->answered == task->job->count)
+        task->step = STEP_COMMIT;
+    return check_write(worker, task, reply);
+}
+
+// Looks in the server's own file for the last write of each of the job's slots.
+static void verify_writes(const Worker *worker, const Job *job) {
+    const Settings *settings = worker->settings;
+    FileName name = large_file_name(settings, job);
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/scratch", settings->folder);
+    snprintf(path, sizeof path, "%s/%s", settings->folder, name.text);
     int file = open(path, O_RDONLY);
     if (file < 0)
         fail("cannot open %s: %m", path);
-    for (Task *task = worker->tasks; task < worker->tasks + worker->client.slot_count; task++) {
+    // Readahead would bring back pages that the server has dropped, and some benchmarks count those.
+    posix_fadvise(file, 0, 0, POSIX_FADV_RANDOM);
+    for (const Task *task = worker->tasks; task < worker->tasks + worker->client.slot_count; task++) {
+        if (task->job != job || !task->has_written)
+            continue;
         uint64_t stamp, place = task->offset + settings->block_bytes - STAMP_BYTES;
         if (pread(file, &stamp, STAMP_BYTES, place) != STAMP_BYTES ||
-            stamp != task->offset + settings->run_stamp)
-            fail("the write at %" PRIu64 " is not in the file", task->offset);
+            stamp != stamp_of(settings, task) + settings->run_stamp)
+            fail("the write at %" PRIu64 " is not in %s", task->offset, name.text);
     }
     close(file);
-    close_large_file(worker);
+}
+
+static void commit_verify_and_close(Worker *worker) {
+    for (Job *job = worker->jobs; job < jobs_end(worker); job++) {
+        Compound call = begin_call(&worker->client, 0, true);
+        put_commit(&call, &job->file);
+        call_and_wait(&worker->client, &call);
+        verify_writes(worker, job);
+    }
+    close_large_files(worker);
 }
 
 // A folder of small files, each named and stamped with its number
 
-typedef struct {
-    char text[sizeof "4294967295"];
-} FileName;
-
+// Jobs that run once share the files out.
 static void find_small_files(Worker *worker) {
+    const Settings *settings = worker->settings;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/small", worker->settings->folder);
+    snprintf(path, sizeof path, "%s/%s", settings->folder, settings->name);
     worker->folder = look_up_path(&worker->client, path);
+    for (Job *job = worker->jobs; job < jobs_end(worker); job++) {
+        uint64_t files = settings->small_files, first = files * job->number / job_total(settings);
+        set_range(job, settings, first, files * (job->number + 1) / job_total(settings) - first);
+    }
+}
+
+// A server records a client on disk at its first OPEN, which is set-up and not to be timed.
+static void find_and_open_one(Worker *worker) {
+    find_small_files(worker);
+    OpenFile file;
+    Compound call = begin_call(&worker->client, 0, true);
+    put_open(&call, &worker->folder, "0", SHARE_READ, worker->client.id, 0);
+    Cursor reply = call_and_wait(&worker->client, &call);
+    get_open(&reply, &file);
+    call = begin_call(&worker->client, 0, true);
+    put_close(&call, &file);
+    call_and_wait(&worker->client, &call);
 }
 
 static FileName choose_small_file(Worker *worker, Task *task) {
     FileName name;
-    task->file_number = random() % worker->settings->small_files;
+    task->file_number = pick_random(task->job) % worker->settings->small_files;
     snprintf(name.text, sizeof name.text, "%u", task->file_number);
     return name;
 }
@@ -138,8 +246,8 @@ static uint32_t check_stat(Worker *worker, Task *task, Cursor *reply) {
     expect_result(reply, OP_PUTFH);
     expect_result(reply, OP_LOOKUP);
     get_handle(reply, &task->file.handle);
-    if (get_stat(reply) != SMALL_FILE_BYTES)
-        fail("small/%u has the wrong size", task->file_number);
+    if (get_stat(reply) != worker->settings->block_bytes)
+        fail("the file %u has the wrong size", task->file_number);
     return 1;
 }
 
@@ -147,11 +255,11 @@ static Compound open_read_or_close(Worker *worker, uint32_t slot) {
     Task *task = &worker->tasks[slot];
     // Linux has the replies to OPEN and CLOSE cached.
     Compound call = begin_call(&worker->client, slot, task->step != STEP_READ);
-    if (task->step == STEP_OPEN) {
+    if (task->step == STEP_FIRST) {
         FileName name = choose_small_file(worker, task);
         put_open(&call, &worker->folder, name.text, SHARE_READ, worker->client.id, slot);
     } else if (task->step == STEP_READ) {
-        put_read(&call, &task->file, 0, SMALL_FILE_BYTES);
+        put_read(&call, &task->file, 0, worker->settings->block_bytes);
     } else {
         put_close(&call, &task->file);
     }
@@ -159,17 +267,18 @@ static Compound open_read_or_close(Worker *worker, uint32_t slot) {
 }
 
 static uint32_t check_open_read_or_close(Worker *worker, Task *task, Cursor *reply) {
-    if (task->step == STEP_OPEN) {
+    if (task->step == STEP_FIRST) {
         get_open(reply, &task->file);
         task->step = STEP_READ;
         return 0;
     }
     if (task->step == STEP_READ) {
-        check_stamps(get_read(reply, SMALL_FILE_BYTES), SMALL_FILE_BYTES, task->file_number);
+        uint32_t length = worker->settings->block_bytes;
+        check_stamps(get_read(reply, length), length, task->file_number);
         task->step = STEP_CLOSE;
         return 0;
     }
-    task->step = STEP_OPEN;
+    task->step = STEP_FIRST;
     return 1;
 }
 
@@ -181,24 +290,25 @@ static Compound list_more(Worker *worker, uint32_t slot) {
 
 static uint32_t check_listing(Worker *worker, Task *task, Cursor *reply) {
     bool at_end;
-    uint32_t entries = get_readdir(reply, &task->position, SMALL_FILE_BYTES, &at_end);
+    uint32_t entries = get_readdir(reply, &task->position, worker->settings->block_bytes, &at_end);
     task->listed += entries;
     if (at_end) {
         if (task->listed != worker->settings->small_files)
             fail("a listing has %u entries, not %u", task->listed, worker->settings->small_files);
-        *task = (Task){0};
+        *task = (Task){.job = task->job};
     }
     return entries;
 }
 
 static const Workload WORKLOADS[] = {
-    {"read", open_data, read_next, check_read, close_large_file},
-    {"randread", open_data, read_random, check_read, close_large_file},
-    {"write", open_scratch, write_next, check_write, verify_and_close_scratch},
-    {"randwrite", open_scratch, write_random, check_write, verify_and_close_scratch},
-    {"stat", find_small_files, stat_random, check_stat, NULL},
-    {"smallfiles", find_small_files, open_read_or_close, check_open_read_or_close, NULL},
-    {"list", find_small_files, list_more, check_listing, NULL},
+    {"read", false, open_to_read, read_next, check_read, close_large_files},
+    {"randread", false, open_to_read, read_random, check_read, close_large_files},
+    {"write", true, open_to_write, write_next, check_write, commit_verify_and_close},
+    {"randwrite", true, open_to_write, write_random, check_write, commit_verify_and_close},
+    {"checkpoint", true, open_to_write, write_or_commit, check_write_or_commit, commit_verify_and_close},
+    {"stat", false, find_small_files, stat_random, check_stat, NULL},
+    {"smallfiles", false, find_and_open_one, open_read_or_close, check_open_read_or_close, NULL},
+    {"list", false, find_small_files, list_more, check_listing, NULL},
 };
 
 const Workload *find_workload(const char *name) {
