@@ -33,6 +33,7 @@ ln -s /proc/self/fd /dev/fd
 echo guest >/proc/sys/kernel/hostname
 echo 1 >/proc/sys/net/ipv6/conf/all/keep_addr_on_down
 ulimit -l unlimited
+ulimit -H -n 524288  # As under systemd. The server's bound on delegations follows it.
 touch /run/second/net /run/second/uts
 unshare --net=/run/second/net --uts=/run/second/uts sh -c 'echo second >/proc/sys/kernel/hostname'
 ip -batch - <<END

@@ -19,19 +19,26 @@ class Statistics:
     sends: int
     receives: int
     calls: dict[str, int]
+    sends_by_connection: list[int]
+    # The sizes of all calls and replies, with their RDMA chunks.
+    wire_bytes: int
 
     @classmethod
     def parse(cls, mountstats: str, mount_point: str) -> "Statistics":
         section = next(part for part in mountstats.split("device ") if f" mounted on {mount_point} " in part)
         options = re.search(r"opts:\s+(\S+)", section)[1].split(",")
-        transport, *counters = re.search(r"xprt:\s+(.+)", section)[1].split()
+        connections = [line.split() for line in re.findall(r"xprt:\s+(.+)", section)]
+        transport, *counters = connections[0]
+        operations = re.findall(r"^\s+([A-Z_]+): (\d+) \d+ \d+ (\d+) (\d+)", section, re.M)
         return cls(
             options=dict(option.partition("=")[::2] for option in options),
             transport=transport,
             connects=int(counters[2]),
             sends=int(counters[5]),
             receives=int(counters[6]),
-            calls={name: int(count) for name, count in re.findall(r"^\s+([A-Z_]+): (\d+)", section, re.M)},
+            calls={name: int(count) for name, count, _, _ in operations},
+            sends_by_connection=[int(connection[6]) for connection in connections],
+            wire_bytes=sum(int(sent) + int(received) for _, _, sent, received in operations),
         )
 
 

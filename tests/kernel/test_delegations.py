@@ -1,0 +1,126 @@
+"""Read delegations held by the Linux client: what they save, and that they always come back."""
+
+import pytest
+from support import guest_sharing as sharing
+from support.guest_clients import (
+    assert_nothing_revoked,
+    delegated,
+    disconnect,
+    finish_together,
+    mount_both,
+    second_client_cut_off,
+    wait_for_all,
+    wait_until,
+)
+from support.guest_machine import ADDRESS, ETHERNET_ADDRESS
+
+# An unanswered callback is given up after this long; a kernel lease and a delegation last longer still.
+STALL_SECONDS = 10
+
+
+def test_second_pass_over_delegated_files_sends_no_open(guest, server, mount, folder):
+    guest.call(sharing.make_files, f"{server.export}/{folder}", 1000)
+    mounted = mount(server, "rdma")
+    remote = f"{mounted.path}/{folder}"
+    assert guest.call(sharing.read_files, remote, 1000, user=1001, timeout=300) == ["0"] * 1000
+    before = mounted.statistics().calls
+    assert guest.call(sharing.read_files, remote, 1000, user=1001) == ["0"] * 1000
+    sent = {name: count - before[name] for name, count in mounted.statistics().calls.items() if count > before[name]}
+    print(f"the second pass sent {sent}")
+    assert before["OPEN"] + before["OPEN_NOATTR"] >= 1000
+    assert not sent.keys() & {"OPEN", "OPEN_NOATTR", "READ", "DELEGRETURN"}
+    guest.run(f"chmod 600 {server.export}/{folder}/*")
+    wait_until(lambda: mounted.statistics().calls["DELEGRETURN"] >= 1000, "all are returned at once", 120)
+    assert delegated(guest, f"{server.export}/{folder}") == set()
+    assert_nothing_revoked(mounted)
+
+
+@pytest.mark.parametrize("reconnect", [False, True], ids=["first-connection", "reconnected"])
+@pytest.mark.parametrize("protocol", ["rdma", "tcp"])
+def test_each_change_on_the_server_recalls(guest, server, mount, folder, protocol, reconnect):
+    changes = {
+        "written": "echo new >written",
+        "hidden": "chmod 600 hidden",
+        "renamed": "mv renamed moved",
+        "removed": "rm removed",
+    }
+    # With no attribute cache, only a delegation can hide a change.
+    mounted = mount(server, protocol, options="actimeo=0")
+    local, remote = f"{server.export}/{folder}", f"{mounted.path}/{folder}"
+    guest.run(f"cd {local}; echo old | tee {' '.join(changes)}")
+    guest.run(f"cd {remote}; cat {' '.join(changes)}", user=1001)
+    if reconnect:
+        disconnect(guest)
+        wait_until(
+            lambda: guest.run(f"stat -f {remote}") and mounted.statistics().calls["BIND_CONN_TO_SESSION"],
+            "the client has bound its new connection",
+        )
+        assert mounted.statistics().connects > 1
+    for returned, (name, change) in enumerate(changes.items()):
+        assert name in delegated(guest, local)
+        guest.run(f"cd {local}; {change}", timeout=STALL_SECONDS)
+        wait_until(lambda n=returned: mounted.statistics().calls["DELEGRETURN"] > n, f"{name} is returned", 20)
+    assert delegated(guest, local) == set()
+    seen = guest.run(f"cd {remote}; cat {' '.join(changes)} moved", user=1001, check=False)
+    assert seen.stdout == "new\nold\n"
+    assert seen.stderr.splitlines() == [
+        "cat: hidden: Permission denied",
+        "cat: renamed: No such file or directory",
+        "cat: removed: No such file or directory",
+    ]
+    assert_nothing_revoked(mounted)
+
+
+def test_edit_while_the_server_is_down_is_seen_by_holders(guest, server, mount, folder):
+    views = mount_both(mount, server, folder)
+    read_both = f"cat {views.a}/file {views.b}/file"
+    guest.run(f"echo old >{views.local}/file; {read_both}", user=1001)
+    assert delegated(guest, views.local) == {"file"}
+    server.kill()
+    guest.run(f"echo new >{views.local}/file", user=1001)
+    server.start()
+    # A holder learns of the restart only when it next calls.
+    guest.run(f"stat -f {views.a} {views.b}")
+    wait_until(lambda: guest.run(read_both, user=1001).stdout == "new\nnew\n", "both see the edit", 20)
+
+
+def test_holder_that_is_cut_off_loses_its_delegation_and_recovers(guest, new_server, mount):
+    server = new_server(f"--bind={ADDRESS}", f"--bind={ETHERNET_ADDRESS}", "--lease=10")
+    server.start()
+    views = mount_both(mount, server)
+    guest.run(f"echo old >{views.local}/file; cat {views.b}/file", user=1001)
+    assert delegated(guest, views.local) == {"file"}
+    with second_client_cut_off(guest):
+        guest.run(f"echo new >{views.a}/file", user=1001)
+    wait_until(lambda: guest.run(f"cat {views.b}/file", user=1001).stdout == "new\n", "B sees the edit")
+    guest.run(f"echo old >{views.local}/next; cat {views.b}/next", user=1001)
+    assert "next" in delegated(guest, views.local)
+    assert guest.run(f"echo new >{views.a}/next; cat {views.b}/next", user=1001).stdout == "new\n"
+
+
+def test_busy_readers_do_not_starve_a_writer(guest, server, mount, folder):
+    views, count = mount_both(mount, server, folder), 10
+    guest.call(sharing.make_files, views.local, count, user=1001)
+    readers = [guest.start_call(sharing.keep_reading, root, count, user=1002) for root in (views.a, views.b)]
+    wait_for_all(readers, "reading")
+    assert len(delegated(guest, views.local)) == count
+    slowest = guest.call(sharing.update_files, views.a, count, 3, user=1001)
+    print(f"the slowest update took {slowest:.2f} s")
+    assert finish_together(readers) == [["3"] * count] * 2
+    assert slowest < STALL_SECONDS
+    assert count <= views.mounts[1].statistics().calls["DELEGRETURN"] < 3 * count, "every update had to recall"
+    assert_nothing_revoked(*views.mounts)
+
+
+@pytest.mark.parametrize("protocol", ["rdma", "tcp"])
+def test_recall_during_the_open_neither_stalls_nor_revokes(guest, server, mount, folder, protocol):
+    mounted = mount(server, protocol, second_client=protocol == "tcp")
+    local, count = f"{server.export}/{folder}", 40
+    guest.call(sharing.make_files, local, count, user=1001)
+    race = guest.call(sharing.race_opens_with_recalls, local, f"{mounted.path}/{folder}", count, user=1001)
+    returned = mounted.statistics().calls["DELEGRETURN"]
+    print(f"{race}, {returned} returned")
+    assert min(race["early"], returned) > 0, "there was no race"
+    assert race["stale"] == []
+    assert race["slowest"] < STALL_SECONDS
+    assert_nothing_revoked(mounted)
