@@ -88,7 +88,6 @@ def test_installed_command_serves_a_file(request, source, volume, new_folder, tm
             port = int(re.search(r"TCP: listening on 127\.0\.0\.1:(\d+)", report)[1])
             client = Client(lambda **options: TcpConnection(("127.0.0.1", port), **options)).establish()
             assert client.on(client.handle(folder / "file"), ops.read(0, 100)).value.data == b"installed"
-            client.leave()
             client.disconnect()
             assert str(CHECKOUT / "fusionpy") not in Path(f"/proc/{server.pid}/maps").read_text()
             server.terminate()
