@@ -83,8 +83,8 @@ class ServerPool:
         if name not in self._running:
             port, make_command = SERVERS[name]
             folder = _new_folder(self._work, name)
-            words = make_command(self._share.path, port, folder)
-            self._running[name] = self._stack.enter_context(_running(name, port, words, self._share, folder))
+            command = self._share.namespace.command(*make_command(self._share.path, port, folder))
+            self._running[name] = self._stack.enter_context(_running(name, port, command, self._share, folder))
         return self._running[name]
 
     def stop_all(self) -> None:
@@ -99,10 +99,10 @@ def configured_server(
     folder = _new_folder(work, SUBJECT)
     config = folder / "server.toml"
     config.write_text(f'port = {CONFIGURED_PORT}\nstate_dir = "{folder}/state"\n{exports}')
-    words: list[object] = [sys.executable, "-m", "fusionpy", "serve", "--config", config]
+    command = share.namespace.command(sys.executable, "-m", "fusionpy", "serve", "--config", config)
     if cgroup:
-        words = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', cgroup / "cgroup.procs", *words]
-    return _running(SUBJECT, CONFIGURED_PORT, words, share, folder)
+        command = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(cgroup / "cgroup.procs"), *command]
+    return _running(SUBJECT, CONFIGURED_PORT, command, share, folder)
 
 
 def _new_folder(work: Path, name: str) -> Path:
@@ -111,9 +111,8 @@ def _new_folder(work: Path, name: str) -> Path:
 
 
 @contextlib.contextmanager
-def _running(name: str, port: int, words: list[object], share: Share, folder: Path) -> Iterator[Server]:
+def _running(name: str, port: int, command: list[str], share: Share, folder: Path) -> Iterator[Server]:
     log = folder / "log"
-    command = share.namespace.command(*words)
     with log.open("wb") as output:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
