@@ -28,7 +28,9 @@ def test_clients(
     # With few clients, as setting up many takes far longer than the warm-up.
     generator.warm_up(server, WORKLOADS[workload_name], files, rounds.seconds)
     figures = rounds.measure(
-        f"clients {workload_name}", lambda: generator.run(server, workload, files, rounds.seconds).figures(), long=True
+        f"clients {workload_name}",
+        lambda: generator.run(server, workload, files, rounds.seconds / 2).figures(),
+        long=True,
     )
     assert figures["cpu_us_per_operation"] > 0
 
@@ -42,7 +44,7 @@ def test_files(
     files = share.small if times == 1 else SmallFiles("many", BLOCK_BYTES, times * share.small.count)
 
     def one_round() -> Figures:
-        return generator.run(server, workload, files, rounds.seconds).figures() | {"files": files.count}
+        return generator.run(server, workload, files, rounds.seconds / 2).figures() | {"files": files.count}
 
     generator.warm_up(server, workload, files, rounds.seconds)
     figures = rounds.measure(f"files {workload_name}", one_round, long=True)
