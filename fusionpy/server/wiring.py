@@ -35,7 +35,7 @@ async def running_service(
     config: Config, store: Store, budget: Budget, peers: Mapping[int, Peer]
 ) -> AsyncIterator[Service]:
     recorded = await asyncio.to_thread(store.clients)
-    workers, watcher = Workers(config.threads.metadata), Watcher()
+    workers, watcher = Workers(config.threads.metadata), Watcher(budget.delegations)
     clients = ClientTable(config.lease, store.boot_count)
     opens = OpenTable(clients, budget.open_files)
     grace = Grace(recorded, time.monotonic(), config.lease, lambda absent: _end_grace(service, absent))

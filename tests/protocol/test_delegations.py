@@ -260,8 +260,10 @@ def test_delegations_stop_at_their_share_of_the_descriptors(start_server, new_cl
     held = [(file, stateid) for file in files if (stateid := offered(holder, file))]
     assert 10 < len(held) < 512 // 6
     assert offered(holder, files[-1]) is None
-    holder.on(held[0][0], ops.delegreturn(held[0][1])).checked()
-    delegate(holder, files[-1])
+    for file, stateid in held:
+        holder.on(file, ops.delegreturn(stateid)).checked()
+    for file in files[-len(held) :]:
+        delegate(holder, file)
 
 
 @tcp_only
