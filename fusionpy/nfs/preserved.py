@@ -66,6 +66,10 @@ class PreservedFiles:
         async with self._turn_of(file):
             pass
 
+    async def review(self, file: Object) -> None:
+        """On return the file is gone, unless somebody still needs it."""
+        await self._review_in_turn(file.copy())
+
     def review_all(self) -> None:
         for file in self._kept.values():
             self._review_soon(file)

@@ -21,6 +21,8 @@ async def close(service: Service, call: Call, arguments: wire.Close) -> Stateid:
     if any(lock.is_held for lock in opened.dependents):
         raise NfsError(Status.LOCKS_HELD)
     opened.release()
+    if service.preserved.is_kept(opened.file.object):
+        await service.preserved.review(opened.file.object)
     if opened.share & _WRITE and not opened.file.share & _WRITE:
         await service.workers.run(opened.file.object.close_clean_writer)
     call.set_current_stateid(_INVALID)

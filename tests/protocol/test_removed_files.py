@@ -55,7 +55,7 @@ def test_it_serves_until_the_last_close(client, other, exports, folder, here, fi
     second.lock().unlock()
     assert second.on(ops.read(0, 9, second.file.stateid)).value.data == b"ab23"
     second.close()
-    eventually(lambda: client.on(file, ops.getattr("size")).status == Status.STALE)
+    assert (hidden_links(exports.main), client.on(file, ops.getattr("size")).status) == ([], Status.STALE)
 
 
 def test_space_returns_on_close(client, folder, here):
