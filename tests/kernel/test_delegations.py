@@ -18,20 +18,22 @@ from support.guest_machine import ADDRESS, ETHERNET_ADDRESS
 STALL_SECONDS = 10
 
 
-def test_second_pass_over_delegated_files_sends_no_open(guest, server, mount, folder):
-    guest.call(sharing.make_files, f"{server.export}/{folder}", 1000)
+def test_second_pass_over_delegated_files_sends_no_open(guest, new_server, mount):
+    # Linux returns a delegation that it has not used between two renewals of its lease, and a pass may be slow.
+    server = new_server(f"--bind={ADDRESS}", "--lease=1800")
+    server.start()
+    guest.call(sharing.make_files, server.export, 1000)
     mounted = mount(server, "rdma")
-    remote = f"{mounted.path}/{folder}"
-    assert guest.call(sharing.read_files, remote, 1000, user=1001, timeout=300) == ["0"] * 1000
+    assert guest.call(sharing.read_files, mounted.path, 1000, user=1001, timeout=300) == ["0"] * 1000
     before = mounted.statistics().calls
-    assert guest.call(sharing.read_files, remote, 1000, user=1001) == ["0"] * 1000
+    assert guest.call(sharing.read_files, mounted.path, 1000, user=1001) == ["0"] * 1000
     sent = {name: count - before[name] for name, count in mounted.statistics().calls.items() if count > before[name]}
     print(f"the second pass sent {sent}")
     assert before["OPEN"] + before["OPEN_NOATTR"] >= 1000
     assert not sent.keys() & {"OPEN", "OPEN_NOATTR", "READ", "DELEGRETURN"}
-    guest.run(f"chmod 600 {server.export}/{folder}/*")
-    wait_until(lambda: mounted.statistics().calls["DELEGRETURN"] >= 1000, "all are returned at once", 120)
-    assert delegated(guest, f"{server.export}/{folder}") == set()
+    guest.run(f"chmod 600 {server.export}/*")
+    wait_until(lambda: mounted.statistics().calls["DELEGRETURN"] >= 1000, "all are recalled and returned", 300)
+    assert delegated(guest, server.export) == set()
     assert_nothing_revoked(mounted)
 
 

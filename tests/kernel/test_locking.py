@@ -87,6 +87,8 @@ def test_lock_taken_under_a_delegation_keeps_writers_out(guest, server, views, r
     if restart:
         server.kill()
         server.start()
+        # Grace waits for both, and an idle client would not call for a minute.
+        guest.run(f"stat -f {views.a} {views.b}")
     wanted = [f"{views.b}/of-a", f"{views.a}/of-b"]
     assert guest.call(locking.are_free, wanted, 0, user=1001) == [False, False]
     finish_together(holders)

@@ -71,8 +71,6 @@ def test_first_read_of_a_sparse_file_is_right(guest, clients, flags):
     for mounted, remote, local in clients:
         guest.run(f"cd {local}; for at in 0 20; do dd if=/dev/urandom of=sparse bs=100k seek=$at count=1; done")
         guest.run(f"dd if={remote}/sparse iflag={flags} bs=4M | cmp - {local}/sparse", user=1001)
-        calls = mounted.statistics().calls
-        print(f"{calls['READ']} READ, {calls['READ_PLUS']} READ_PLUS")
         assert data_calls(mounted) > 0
 
 

@@ -32,9 +32,13 @@ def mount_both(mount: Callable[..., Mount], server: GuestServer, folder: str = "
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
     __tracebackhide__ = True
     deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.2)
+    while True:
+        asked = time.monotonic()
+        if condition():
+            return
+        assert asked < deadline, f"gave up waiting until {what}"
+        # On a busy machine, asking must not take the guest's time from the work that is awaited.
+        time.sleep(max(0.2, 2 * (time.monotonic() - asked)))
 
 
 def wait_for_all(jobs: list[Job], text: str) -> None:
