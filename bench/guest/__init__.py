@@ -1,0 +1,1 @@
+"""Benchmarks through the Linux client and soft-RoCE, in the emulated guest."""
