@@ -40,11 +40,14 @@ extensions = {
     'extents',
     'files',
     'handles',
+    'known_handles',
     'names',
     'objects',
     'outcomes',
+    'page_cache',
     'pipes',
     'pools',
+    'streams',
     'watching',
   ],
   'protocol': [
@@ -62,7 +65,19 @@ extensions = {
     'stateids',
     'writing',
   ],
-  'transport': ['chunks', 'connections', 'rdma', 'soft', 'tcp', 'threads', 'verbs', 'verbs_listener'],
+  'transport': [
+    'chunks',
+    'connections',
+    'memory',
+    'polling',
+    'rdma',
+    'soft',
+    'tcp',
+    'threads',
+    'timeouts',
+    'verbs',
+    'verbs_listener',
+  ],
 }
 
 foreach folder, names : extensions

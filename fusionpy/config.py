@@ -35,7 +35,7 @@ def usable_cores() -> int:
 class Threads(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The sizes of the three native thread pools."""
 
-    protocol: int = msgspec.field(default_factory=lambda: max(1, min(16, usable_cores() // 2)))
+    protocol: int = msgspec.field(default_factory=lambda: max(min(4, usable_cores()), min(16, usable_cores() // 2)))
     data: int = msgspec.field(default_factory=lambda: max(4, min(64, 2 * usable_cores())))
     metadata: int = msgspec.field(default_factory=lambda: max(4, min(32, usable_cores())))
 
@@ -50,11 +50,13 @@ class Export(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     path: str
     read_only: bool = False
     root_squash: bool = True
+    cache: bool = True
 
     def __post_init__(self) -> None:
         force_setattr(self, "path", _normal_path("export.path", self.path))
         _check_flag("export.read_only", self.read_only)
         _check_flag("export.root_squash", self.root_squash)
+        _check_flag("export.cache", self.cache)
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"exports": "export"}):

@@ -200,6 +200,7 @@ cdef void retry_with_buffer(Job* job, Worker* worker) noexcept nogil:
 cdef void suspend(Request* request, Worker* worker, int outcome) noexcept nogil:
     cdef Place place = PROTOCOL_THREAD
     request.job.run = advance
+    request.compound.batch = NULL
     if outcome == outcomes.MOVE_TO_FRONT_END:
         push(&worker.outbound[<int>FRONT_END], &request.job)
         return
@@ -216,6 +217,7 @@ cdef void suspend(Request* request, Worker* worker, int outcome) noexcept nogil:
         elif outcome == outcomes.MOVE_TO_SWITCH_USER:
             place = METADATA_POOL
             request.job.group = request.connection
+            request.job.is_brief = True
         push(&worker.outbound[<int>place], &request.job)
 
 

@@ -3,7 +3,7 @@
 from posix.stat cimport S_IFDIR, S_IFLNK, S_IFREG
 
 cimport wire
-from fusionpy._native.protocol.model cimport OperationFunction, Request, StateidValue
+from fusionpy._native.protocol.model cimport Batch, OperationFunction, Request, StateidValue
 from fusionpy._native.support.jobs cimport PROTOCOL_THREAD, Worker
 from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.exports cimport Target
@@ -14,6 +14,8 @@ cdef class NativeStep:
 
 cdef NativeStep native_step(OperationFunction function)
 cdef void enter_target(Request* request, Target owned) noexcept nogil
+cdef void begin_batch(Batch* batch) noexcept nogil
+cdef void end_batch(Batch* batch) noexcept nogil
 cdef int examine_current(Request* request, Attempt* attempt) noexcept nogil
 
 

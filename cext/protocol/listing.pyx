@@ -4,7 +4,7 @@ from libc.stdint cimport INT64_MAX, uint8_t, uint32_t, uint64_t
 from libc.stdio cimport SEEK_SET
 from libc.string cimport strcmp, strlen
 from posix.fcntl cimport O_DIRECTORY, O_RDONLY
-from posix.stat cimport S_IFDIR
+from posix.stat cimport S_IFDIR, struct_stat
 from posix.unistd cimport close, lseek
 
 cimport wire
@@ -19,13 +19,17 @@ from fusionpy._native.support.cursor cimport (
     Bytes, Cursor, get32, get64, put32, put64, put_opaque, remaining, rewind,
 )
 from fusionpy._native.support.jobs cimport METADATA_POOL, Worker
-from fusionpy._native.support.linux cimport DT_UNKNOWN, DTTOIF, dirent64, getdents64, struct_statvfs
+from fusionpy._native.support.linux cimport (
+    AT_SYMLINK_NOFOLLOW, CLOCK_REALTIME_COARSE, DT_REG, DT_UNKNOWN, DTTOIF, dirent64, fstatat, getdents64, read_clock,
+    struct_statvfs,
+)
 from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.credentials cimport act_as
 from fusionpy._native.vfs.exports cimport Export, Node, served
 from fusionpy._native.vfs.files cimport (
     File, FileKey, FileStatus, read_file_status, read_key, read_status, reopen,
 )
+from fusionpy._native.vfs.known_handles cimport recall_key, remember_key
 from fusionpy._native.vfs.names cimport is_hidden, open_child
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL, last_status
 
@@ -94,6 +98,16 @@ cdef int list_pseudo_folder(Listing* listing, const Node* parent, uint64_t cooki
     return wire.STATUS_OK
 
 
+cdef bint recall_entry(Listing* listing, int folder, const dirent64* entry) noexcept nogil:
+    """One system call instead of four. Not for folders, where a stat could hang in another file system."""
+    cdef struct_stat* stat = &listing.status.stat
+    if entry.d_type != DT_REG or fstatat(folder, entry.d_name, stat, AT_SYMLINK_NOFOLLOW):
+        return False
+    if stat.st_ino != entry.d_ino or stat.st_dev != listing.subject.export.root.key.device:
+        return False
+    return not has(&listing.mask, wire.ATTRIBUTE_FILEHANDLE) or recall_key(&listing.status, &listing.key)
+
+
 cdef int examine_entry(Listing* listing, int folder, const dirent64* entry) noexcept nogil:
     """Through a descriptor, so that the handle and the attributes are one file's even under a rename."""
     cdef int descriptor
@@ -101,12 +115,17 @@ cdef int examine_entry(Listing* listing, int folder, const dirent64* entry) noex
         listing.status.stat.st_mode = DTTOIF(entry.d_type)
         listing.status.stat.st_ino = entry.d_ino
         return wire.STATUS_OK
+    listing.status.taken_at = read_clock(CLOCK_REALTIME_COARSE)
+    if recall_entry(listing, folder, entry):
+        return wire.STATUS_OK
     cdef int status = open_child(folder, entry.d_name, True, &descriptor)
     if status:
         return status
     status = read_status(descriptor, &listing.status)
     if status == wire.STATUS_OK and has(&listing.mask, wire.ATTRIBUTE_FILEHANDLE):
         status = read_key(descriptor, 0, &listing.key)
+        if status == wire.STATUS_OK and entry.d_type == DT_REG:
+            remember_key(&listing.status, &listing.key)
     close(descriptor)
     return status
 

@@ -10,7 +10,7 @@ from fusionpy._native.support.mailbox cimport Mailbox
 from fusionpy._native.support.slabs cimport Slab
 from fusionpy._native.vfs.credentials cimport Credential
 from fusionpy._native.vfs.exports cimport Target
-from fusionpy._native.vfs.files cimport FileStatus
+from fusionpy._native.vfs.files cimport File, FileStatus
 from fusionpy._native.vfs.pipes cimport Pipe
 
 cdef enum:
@@ -22,6 +22,7 @@ cdef enum:
     # Kept free at the end of a reply buffer, so that a failure can always be reported.
     FAILURE_ROOM = 16
     TRANSPORT_WORDS = 768
+    ANY_NODE = -1
 
 # Calls and replies draw on separate pools, so a request that holds one never waits for the same pool.
 cdef enum BufferPool:
@@ -33,20 +34,29 @@ cdef enum BufferPool:
     LARGE_REPLIES
     BUFFER_POOLS
 
+# Calls that had all arrived before the first of them ran. One stat is fresh enough for all.
+cdef struct Batch:
+    bint is_open
+    File* file
+    FileStatus status
+
 # Everything here is used by its own thread alone, except the mailbox.
 cdef struct ProtocolThread:
     Worker worker
     Mailbox mailbox
     pthread_t handle
+    int node
     int poller
     Slab requests
     Slab buffers[<int>BUFFER_POOLS]
     Pipe* free_pipes
+    Batch batch
     # Jobs that wait for a request or a buffer, retried whenever one was freed.
     Queue starved
     bint has_freed
     Connection* connections
     Connection* to_flush
+    Connection* polled
     size_t closed_count
     int64_t connection_count
     int64_t waits
@@ -66,6 +76,9 @@ cdef struct Transport:
     void (*stop)(Connection*) noexcept nogil
     bint can_splice
 
+# Take what has arrived, and return whether there was any. After the last time, the descriptor must report more.
+ctypedef bint (*PollFunction)(Connection*, bint is_last) noexcept nogil
+
 # The first member of each transport's own structure. It is freed after its last request.
 cdef struct Connection:
     Job job
@@ -74,6 +87,10 @@ cdef struct Connection:
     uint64_t id
     Connection* next
     Connection* next_to_flush
+    # Set while the connection is among the polled.
+    PollFunction poll
+    Connection* next_polled
+    int64_t polled_until
     Queue replies
     size_t requests
     size_t buffers[<int>BUFFER_POOLS]
@@ -124,6 +141,8 @@ cdef struct Compound:
     StateidValue current_stateid
     StateidValue saved_stateid
     bint has_file_status
+    # Until it first examines a file or moves.
+    Batch* batch
 
     # What a native step found out for the front end.
     Target found

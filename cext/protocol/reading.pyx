@@ -23,10 +23,12 @@ from fusionpy._native.vfs.files cimport READING
 from fusionpy._native.vfs.outcomes cimport (
     MOVE_TO_DATA_POOL, MOVE_TO_METADATA_POOL, last_status,
 )
+from fusionpy._native.vfs.page_cache cimport is_cached, note_read
 from fusionpy._native.vfs.pipes cimport fill_pipe
 
 cdef enum:
-    # Anything larger goes to the data pool even when cached, so that one connection can use many cores.
+    # Anything larger is spliced, or else copied in the data pool even when cached, so that one connection
+    # can use many cores.
     LARGEST_INLINE_READ = 32 << 10
     # The end-of-file flag and the length.
     READ_HEADER = 8
@@ -82,6 +84,8 @@ cdef int put_data(Request* request, Worker* worker, int descriptor, uint64_t off
     cdef int status
     take(&request.reply, READ_HEADER)
     if request.pipe != NULL and can_splice(request, offset, count):
+        if worker.place != DATA_POOL and not is_cached(descriptor, offset, count):
+            return MOVE_TO_DATA_POOL
         status = fill_pipe(request.pipe, descriptor, offset, count)
         got = request.pipe.held
     else:
@@ -128,13 +132,15 @@ cdef int read(Request* request, Worker* worker) noexcept nogil:
     status = reserve_for_data(request, worker, offset, count)
     if status:
         return status
-    if (count > LARGEST_INLINE_READ or request.pipe != NULL) and worker.place != DATA_POOL:
+    if count > LARGEST_INLINE_READ and request.pipe == NULL and worker.place != DATA_POOL:
         return MOVE_TO_DATA_POOL
 
     status = begin_io(&attempt, READING, has_open, may_wait(worker), &descriptor)
     if status == wire.STATUS_OK:
         status = put_data(request, worker, descriptor, offset, count)
         end_io(attempt.file, READING)
+    if status == wire.STATUS_OK:
+        note_read(&request.compound.current, offset, count, size, worker)
     return status
 
 

@@ -122,6 +122,8 @@ cdef void accept_call(Request* request) noexcept nogil:
     request.call = cursor_over(request.call.data, request.call.at)
     request.xid = get32(&request.call)
     get32(&request.call)  # the message type
+    if request.connection.thread.batch.is_open:
+        request.compound.batch = &request.connection.thread.batch
     if begin_call(request):
         advance(&request.job, &request.connection.thread.worker)
     else:

@@ -16,6 +16,7 @@ from fusionpy._native.vfs.access cimport Attempt, begin_io, end_io
 from fusionpy._native.vfs.credentials cimport act_as
 from fusionpy._native.vfs.files cimport WRITING, File
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_DATA_POOL, last_status
+from fusionpy._native.vfs.page_cache cimport note_write
 
 cdef enum:
     # Unstable writes to one file up to this size take so little time that a pool thread runs them together.
@@ -44,8 +45,10 @@ cdef int write(Request* request, Worker* worker) noexcept nogil:
     if request.call.failed or stability > wire.STABILITY_FILE_SYNC:
         return wire.STATUS_BADXDR
     if worker.place != DATA_POOL:
-        if stability == wire.STABILITY_UNSTABLE and data.length <= LARGEST_BATCHED_WRITE:
+        # The kernel lets in one buffered write to a file at a time, so a second thread would only spin or wait.
+        if stability == wire.STABILITY_UNSTABLE:
             request.job.group = file
+            request.job.is_brief = data.length <= LARGEST_BATCHED_WRITE
         return MOVE_TO_DATA_POOL
 
     cdef Attempt attempt
@@ -73,6 +76,7 @@ cdef int write(Request* request, Worker* worker) noexcept nogil:
     )
     atomic_set(&file.is_dirty, True)
     end_io(file, WRITING)
+    note_write(&request.compound.current, offset, written, attempt.status.stat.st_size, worker)
     request.compound.has_file_status = False
     if status == wire.STATUS_OK and stability != wire.STABILITY_UNSTABLE:
         stability = wire.STABILITY_FILE_SYNC

@@ -19,8 +19,10 @@ cdef struct Job:
     JobFunction run
     # The mailbox of the protocol thread that the job belongs to.
     void* home
-    # A pool thread takes neighbours with the same non-null group together.
+    # In a pool, jobs with the same non-null group run on one thread at a time.
     const void* group
+    # Neighbours in a group that are brief run together, and are passed on together.
+    bint is_brief
 
 cdef struct Queue:
     Job* first

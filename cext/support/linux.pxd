@@ -63,6 +63,7 @@ cdef extern from "<sys/uio.h>" nogil:
 cdef extern from "<fcntl.h>" nogil:
     enum:
         O_NOFOLLOW, O_PATH, AT_EMPTY_PATH, AT_EACCESS, F_SETPIPE_SZ, SPLICE_F_NONBLOCK, SPLICE_F_MORE
+        AT_SYMLINK_NOFOLLOW, POSIX_FADV_WILLNEED, POSIX_FADV_DONTNEED, SYNC_FILE_RANGE_WRITE
     struct file_handle:
         unsigned int handle_bytes
         int handle_type
@@ -70,6 +71,14 @@ cdef extern from "<fcntl.h>" nogil:
     int name_to_handle_at(int, const char*, file_handle*, int*, int)
     int open_by_handle_at(int, file_handle*, int)
     ssize_t splice(int, int64_t*, int, int64_t*, size_t, unsigned int)
+    int posix_fadvise(int, off_t, off_t, int)
+    int sync_file_range(int, off_t, off_t, unsigned int)
+
+cdef extern from "<sys/stat.h>" nogil:
+    int fstatat(int, const char*, struct_stat*, int)
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
 
 cdef extern from "<unistd.h>" nogil:
     int pipe2(int*, int)
@@ -78,7 +87,7 @@ cdef extern from "<unistd.h>" nogil:
 
 cdef extern from "<dirent.h>" nogil:
     enum:
-        DT_UNKNOWN
+        DT_UNKNOWN, DT_REG
     struct dirent64:
         uint64_t d_ino
         int64_t d_off
@@ -100,7 +109,7 @@ cdef extern from "<sys/sysmacros.h>" nogil:
 cdef extern from "<sys/syscall.h>" nogil:
     enum:
         SYS_openat2, SYS_faccessat2, SYS_fstat, SYS_setgroups, SYS_setfsuid, SYS_setfsgid
-        SYS_capget, SYS_capset
+        SYS_capget, SYS_capset, SYS_mbind
 
 cdef extern from "<linux/openat2.h>" nogil:
     enum:
@@ -110,7 +119,7 @@ cdef extern from "<linux/openat2.h>" nogil:
 
 cdef extern from "<time.h>" nogil:
     enum:
-        CLOCK_REALTIME_COARSE, CLOCK_MONOTONIC_COARSE
+        CLOCK_REALTIME_COARSE, CLOCK_MONOTONIC_COARSE, CLOCK_MONOTONIC
 
 cdef extern from "<limits.h>" nogil:
     enum:
@@ -122,6 +131,8 @@ cdef extern from "<errno.h>" nogil:
 
 cdef enum:
     NANOSECONDS = 1000000000
+    # Newer than some headers, and the same on every architecture.
+    SYS_CACHESTAT = 451
 
 
 cdef inline int64_t nanoseconds_of(const timespec* time) noexcept nogil:
@@ -141,3 +152,11 @@ cdef inline int64_t monotonic_now() noexcept nogil:
 cdef inline int stat_descriptor(int descriptor, struct_stat* result) noexcept nogil:
     # glibc's fstat goes through a path walk, at twice the cost.
     return syscall(SYS_fstat, descriptor, result)
+
+
+cdef inline int64_t count_cached_pages(int descriptor, uint64_t offset, uint64_t length) noexcept nogil:
+    """Return 0 if the kernel will not say."""
+    cdef uint64_t asked[2]
+    cdef uint64_t counts[5]
+    asked[0], asked[1] = offset, length
+    return 0 if syscall(SYS_CACHESTAT, descriptor, asked, counts, 0) else counts[0]

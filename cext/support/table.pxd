@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
+from fusionpy._native.support.atomics cimport atomic_get
 from fusionpy._native.support.linux cimport pthread_mutex_t
 
 cdef enum:
@@ -30,3 +31,8 @@ cdef Entry* find(Table* table, const void* key, size_t key_length) noexcept nogi
 cdef Entry* insert(Table* table, Entry* entry, const void* key, size_t key_length) noexcept nogil
 cdef bint remove(Table* table, Entry* entry) noexcept nogil
 cdef Entry* remove_unused(Table* table, size_t bucket, EntryTest test, void* context) noexcept nogil
+
+
+cdef inline bint is_empty(const Table* table, size_t bucket) noexcept nogil:
+    """A glance without the lock, for sweeps that come round again."""
+    return atomic_get(<int64_t*>&table.buckets[bucket]) == 0

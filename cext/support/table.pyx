@@ -3,7 +3,7 @@
 from libc.stdlib cimport calloc
 from libc.string cimport memcmp
 
-from fusionpy._native.support.atomics cimport atomic_add, atomic_get
+from fusionpy._native.support.atomics cimport atomic_add
 from fusionpy._native.support.hashing cimport xxhash
 from fusionpy._native.support.linux cimport pthread_mutex_init, pthread_mutex_lock, pthread_mutex_unlock
 

@@ -47,6 +47,7 @@ cdef struct Exchange:
     uint32_t error
     bint is_fetching
     uint32_t work_posted
+    bint ends_chain
     Chunk whole_call, reads, write, reply
     uint32_t segment_count
     Segment segments[MAX_SEGMENTS]

@@ -7,18 +7,21 @@ from fusionpy._native.support.linux cimport sockaddr
 
 cdef extern from "<infiniband/verbs.h>" nogil:
     enum:
-        IBV_ACCESS_LOCAL_WRITE, IBV_QPT_RC, IBV_SEND_SIGNALED, IBV_WC_SUCCESS, IBV_TRANSPORT_IB
+        IBV_ACCESS_LOCAL_WRITE, IBV_QPT_RC, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_WC_SUCCESS, IBV_TRANSPORT_IB
         IBV_WR_SEND, IBV_WR_SEND_WITH_INV, IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE
         IBV_DEVICE_MEM_MGT_EXTENSIONS
     struct ibv_device:
         int transport_type
         char name[64]
+        char ibdev_path[256]
     struct ibv_context:
         ibv_device* device
         int num_comp_vectors
     struct ibv_device_attr:
         unsigned int device_cap_flags
         int max_qp_wr, max_cqe, max_qp_init_rd_atom
+    struct ibv_port_attr:
+        uint32_t max_msg_sz
     struct ibv_pd:
         pass
     struct ibv_mr:
@@ -30,7 +33,7 @@ cdef extern from "<infiniband/verbs.h>" nogil:
     struct ibv_qp:
         pass
     struct ibv_qp_cap:
-        uint32_t max_send_wr, max_recv_wr, max_send_sge, max_recv_sge
+        uint32_t max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data
     struct ibv_qp_init_attr:
         ibv_cq* send_cq
         ibv_cq* recv_cq
@@ -59,6 +62,7 @@ cdef extern from "<infiniband/verbs.h>" nogil:
         uint32_t byte_len
 
     int ibv_query_device(ibv_context*, ibv_device_attr*)
+    int ibv_query_port(ibv_context*, uint8_t, ibv_port_attr*)
     ibv_pd* ibv_alloc_pd(ibv_context*)
     int ibv_dealloc_pd(ibv_pd*)
     ibv_mr* ibv_reg_mr(ibv_pd*, void*, size_t, int)
@@ -83,6 +87,7 @@ cdef extern from "<rdma/rdma_cma.h>" nogil:
     struct rdma_cm_id:
         ibv_context* verbs
         ibv_qp* qp
+        uint8_t port_num
     struct rdma_conn_param:
         const void* private_data
         uint8_t private_data_len, responder_resources, initiator_depth, rnr_retry_count

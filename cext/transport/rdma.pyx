@@ -1,5 +1,7 @@
 """An RPC-over-RDMA connection, the same on every fabric: set-up, receives, credits and the send queue."""
 
+from libc.string cimport memcpy
+
 cimport wire
 from fusionpy._native.protocol.model cimport Transport
 from fusionpy._native.protocol.requests cimport (
@@ -9,7 +11,7 @@ from fusionpy._native.protocol.rpc cimport accept_call, is_call, take_callback_r
 from fusionpy._native.support.cursor cimport Cursor, cursor_over, get32, put32, remaining
 from fusionpy._native.support.jobs cimport pop, push
 from fusionpy._native.transport.chunks cimport (
-    MAX_WORK, Exchange, exchange_of, plan_fetch, plan_reply, read_header,
+    MAX_WORK, Exchange, Work, exchange_of, plan_fetch, plan_reply, read_header,
 )
 from fusionpy._native.transport.connections cimport close_connection, starve
 from fusionpy._native.transport.threads cimport new_connection
@@ -17,6 +19,8 @@ from fusionpy._native.transport.threads cimport new_connection
 cdef enum:
     PRIVATE_DATA_BYTES = 8
     SIZE_UNIT = 1024
+    # A chain keeps all its buffers until it completes, so it ends once it carries this much.
+    CHAIN_BYTES = 256 << 10
 
 cdef uint32_t PRIVATE_DATA_MAGIC = 0xF6AB0E18U
 
@@ -141,37 +145,62 @@ cdef void on_received(RdmaConnection* rdma, uint32_t index, uint32_t length) noe
     receive(&rdma.connection)
 
 
-cdef void flush(Connection* connection) noexcept nogil:
-    cdef RdmaConnection* rdma = <RdmaConnection*>connection
+cdef void gather_chain(RdmaConnection* rdma, WorkList* chain) noexcept nogil:
+    """Take from the queue what can share one doorbell and one completion."""
+    cdef Queue* replies = &rdma.connection.replies
     cdef WorkList work
     cdef Request* request
-    while connection.replies.first != NULL:
-        request = <Request*>connection.replies.first
-        if not request.is_callback and exchange_of(request).is_fetching:
+    cdef size_t carried = 0
+    cdef bint is_fetch = False
+    chain.count = 0
+    # A call runs when its chain completes, so nothing follows its Reads.
+    while replies.first != NULL and carried < CHAIN_BYTES and not is_fetch:
+        request = <Request*>replies.first
+        is_fetch = not request.is_callback and exchange_of(request).is_fetching
+        if is_fetch:
             plan_fetch(request, &work)
         else:
             plan_reply(request, &rdma.terms, &work)
-        if work.count > rdma.send_room:
+        if work.count > min(rdma.send_room, MAX_WORK - chain.count):
             return
+        memcpy(&chain.items[chain.count], work.items, work.count * sizeof(Work))
+        chain.count += work.count
+        carried += request.reply.at
         rdma.send_room -= work.count
         exchange_of(request).work_posted = work.count
-        push(&rdma.posted, pop(&connection.replies))
-        if not rdma.fabric.post(rdma, &work):
+        exchange_of(request).ends_chain = False
+        push(&rdma.posted, pop(replies))
+
+
+cdef void flush(Connection* connection) noexcept nogil:
+    cdef RdmaConnection* rdma = <RdmaConnection*>connection
+    cdef WorkList chain
+    while not connection.is_closed:
+        gather_chain(rdma, &chain)
+        if chain.count == 0:
+            return
+        exchange_of(<Request*>rdma.posted.last).ends_chain = True
+        if not rdma.fabric.post(rdma, &chain):
             close_connection(connection)
 
 
 cdef void on_completed(RdmaConnection* rdma) noexcept nogil:
-    cdef Request* request = <Request*>pop(&rdma.posted)
-    cdef Exchange* exchange = exchange_of(request)
-    rdma.send_room += exchange.work_posted
+    cdef Request* request
+    cdef Exchange* exchange
+    cdef bint is_last = False
     rdma.connection.idle_seconds = 0
     if rdma.connection.replies.first != NULL:
         schedule_flush(&rdma.connection)
-    if exchange.is_fetching:
-        exchange.is_fetching = False
-        run_call(request)
-    else:
-        free_request(request)
+    while not is_last:
+        request = <Request*>pop(&rdma.posted)
+        exchange = exchange_of(request)
+        is_last = exchange.ends_chain
+        rdma.send_room += exchange.work_posted
+        if exchange.is_fetching:
+            exchange.is_fetching = False
+            run_call(request)
+        else:
+            free_request(request)
 
 
 cdef bint start(Connection* connection) noexcept nogil:

@@ -11,12 +11,13 @@ from libc.string cimport memcpy
 from posix.uio cimport iovec
 from posix.unistd cimport close
 
-from fusionpy._native.protocol.model cimport Connection, Watch
+from fusionpy._native.protocol.model cimport ANY_NODE, Connection, Watch
 from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get32, put32, put64, remaining, take
 from fusionpy._native.support.linux cimport (
     EPOLLIN, EPOLLOUT, MSG_DONTWAIT, MSG_NOSIGNAL, msghdr, recv, sendmsg,
 )
 cimport fusionpy._native.transport.chunks as chunks
+cimport fusionpy._native.transport.memory as memory
 cimport fusionpy._native.transport.threads as threads
 from fusionpy._native.transport.chunks cimport MAX_INLINE, MAX_WORK, Work, WorkList
 from fusionpy._native.transport.connections cimport close_connection, end_watch, set_watch
@@ -229,14 +230,14 @@ cdef FrameKind frame_for(chunks.WorkKind kind) noexcept nogil:
 cdef bint post(RdmaConnection* rdma, const WorkList* work) noexcept nogil:
     """Like a card, it reads the buffers later, not during the call."""
     cdef SoftConnection* soft = <SoftConnection*>rdma
-    cdef uint8_t* registered_end = threads.buffer_memory + threads.buffer_memory_size
+    cdef uint8_t* registered_end = memory.buffer_memory + memory.buffer_memory_size
     cdef Work item
     cdef size_t index
     if soft.posted - max(soft.completed, <size_t>1) + work.count > SEND_DEPTH:
         return False
     for index in range(work.count):
         item = work.items[index]
-        if item.local < threads.buffer_memory or item.local + item.length > registered_end:
+        if item.local < memory.buffer_memory or item.local + item.length > registered_end:
             return False
         enqueue(soft, frame_for(item.kind), item, index + 1 == work.count)
     return update_watch(soft)
@@ -257,4 +258,4 @@ def adopt(int descriptor):
     cdef SoftConnection* soft = <SoftConnection*>new_rdma_connection(sizeof(SoftConnection), &fabric)
     soft.socket = Watch(on_ready, &soft.rdma.connection, descriptor, 0)
     soft.incoming = cursor_over(soft.header, HEADER_BYTES)
-    return threads.assign(&soft.rdma.connection)
+    return threads.assign(&soft.rdma.connection, ANY_NODE)

@@ -7,8 +7,9 @@ from posix.ioctl cimport ioctl
 from posix.uio cimport iovec
 from posix.unistd cimport close
 
+from fusionpy._native.protocol.context cimport begin_batch, end_batch
 from fusionpy._native.protocol.model cimport (
-    LARGE_BUFFER, SMALL_BUFFER, Connection, Request, Transport, Watch,
+    ANY_NODE, LARGE_BUFFER, SMALL_BUFFER, Connection, Request, Transport, Watch,
 )
 from fusionpy._native.protocol.requests cimport free_request, new_request, reserve_call
 from fusionpy._native.protocol.rpc cimport accept_call, is_call, take_callback_reply
@@ -115,17 +116,19 @@ cdef void end_record(TcpConnection* tcp) noexcept nogil:
 
 cdef void use_staged(TcpConnection* tcp) noexcept nogil:
     cdef size_t length
+    begin_batch(&tcp.connection.thread.batch)
     while not tcp.connection.is_closed:
         if tcp.fragment_left:
             length = min(tcp.fragment_left, remaining(&tcp.staged))
             if length == 0:
-                return
+                break
             put_raw(&tcp.partial.call, take(&tcp.staged, length), length)
             tcp.fragment_left -= length
         elif tcp.in_last_fragment:
             end_record(tcp)
         elif not begin_fragment(tcp):
-            return
+            break
+    end_batch(&tcp.connection.thread.batch)
 
 
 cdef bint read_socket(TcpConnection* tcp) noexcept nogil:
@@ -279,4 +282,4 @@ def adopt(int descriptor):
     cdef TcpConnection* tcp = <TcpConnection*>new_connection(sizeof(TcpConnection), &transport)
     tcp.socket = Watch(on_ready, &tcp.connection, descriptor, 0)
     tcp.staged = cursor_over(tcp.staging, 0)
-    return assign(&tcp.connection)
+    return assign(&tcp.connection, ANY_NODE)

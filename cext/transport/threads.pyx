@@ -3,13 +3,13 @@
 import os
 
 from cpython.exc cimport PyErr_SetFromErrno
+from libc.stdint cimport uint8_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
-from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.unistd cimport close
 
 from fusionpy._native.protocol.model cimport (
-    BUFFER_POOLS, MAX_IO, SMALL_BUFFER, Message, ProtocolThread, Request, Watch,
+    BUFFER_POOLS, MAX_IO, SMALL_BUFFER, ANY_NODE, Message, ProtocolThread, Request, Watch,
 )
 from fusionpy._native.protocol.requests cimport (
     carve_thread_memory, new_request, queue_reply, thread_memory_size,
@@ -24,9 +24,11 @@ from fusionpy._native.support.linux cimport (
     monotonic_now, pthread_create, pthread_join, pthread_setname_np,
 )
 from fusionpy._native.support.mailbox cimport collect, open_mailbox, post
+cimport fusionpy._native.transport.memory as memory
 from fusionpy._native.transport.connections cimport close_connection
+from fusionpy._native.transport.polling cimport poll_connections
+from fusionpy._native.transport.timeouts cimport close_stalled_connections
 from fusionpy._native.vfs.credentials cimport pin_identity
-from fusionpy._native.vfs.exports cimport served
 from fusionpy._native.vfs.pipes cimport close_pipes, open_pipes
 from fusionpy._native.vfs.pools cimport hand_over
 
@@ -41,12 +43,6 @@ cdef extern from "<signal.h>" nogil:
 
 cdef enum:
     EVENTS_PER_BATCH = 64
-    # A client that holds up a request for this long has its connection closed. Linux gives up after 60 s too.
-    STALL_SECONDS = 60
-    # The same, while another connection waits for what it holds.
-    CONTESTED_STALL_SECONDS = 5
-    # An RDMA client that loses power sends no disconnect. A live client connects again when it needs to.
-    SILENT_SECONDS = 360
     # A connection's id ends in the number of its thread.
     THREAD_BITS = 16
 
@@ -76,47 +72,17 @@ cdef void retry_starved(ProtocolThread* thread) noexcept nogil:
 cdef void free_closed_connections(ProtocolThread* thread) noexcept nogil:
     cdef Connection** link = &thread.connections
     cdef Connection* connection
+    cdef bint is_listed
     while thread.closed_count and link[0] != NULL:
         connection = link[0]
-        if connection.is_closed and not (connection.requests or connection.is_starved or connection.needs_flush):
+        is_listed = connection.is_starved or connection.needs_flush or connection.poll != NULL
+        if connection.is_closed and not connection.requests and not is_listed:
             link[0] = connection.next
             free(connection)
             thread.closed_count -= 1
             atomic_add(&thread.connection_count, -1)
         else:
             link = &connection.next
-
-
-cdef bint others_are_starved(const Connection* connection) noexcept nogil:
-    cdef const Connection* other = connection.thread.connections
-    cdef Job* job = connection.thread.starved.first
-    while job != NULL:
-        # Of the jobs that wait here, only requests have a home.
-        if job.home != NULL and (<Request*>job).connection != connection:
-            return True
-        job = job.next
-    while other != NULL and (other == connection or not other.is_starved):
-        other = other.next
-    return other != NULL
-
-
-cdef bint has_overstayed(Connection* connection) noexcept nogil:
-    if connection.idle_seconds <= CONTESTED_STALL_SECONDS:
-        return False
-    if connection.transport.awaits_peer(connection):
-        return connection.idle_seconds > STALL_SECONDS or others_are_starved(connection)
-    cdef int silence = max(<int>SILENT_SECONDS, 2 * <int>served.lease_seconds)
-    return connection.requests == 0 and connection.idle_seconds > silence
-
-
-cdef void close_stalled_connections(ProtocolThread* thread) noexcept nogil:
-    """Runs once a second. `idle_seconds` is reset whenever one of the connection's requests moves on."""
-    cdef Connection* connection = thread.connections
-    while connection != NULL:
-        connection.idle_seconds += 1
-        if not connection.is_closed and has_overstayed(connection):
-            close_connection(connection)
-        connection = connection.next
 
 
 cdef void close_drained_connections(ProtocolThread* thread) noexcept nogil:
@@ -128,7 +94,7 @@ cdef void close_drained_connections(ProtocolThread* thread) noexcept nogil:
 
 
 cdef inline int milliseconds_to_wait(const ProtocolThread* thread) noexcept nogil:
-    if thread.has_freed and thread.starved.length:
+    if thread.polled != NULL or (thread.has_freed and thread.starved.length):
         return 0
     return 10 if thread.is_draining else 1000
 
@@ -153,6 +119,7 @@ cdef void* serve(void* argument) noexcept nogil:
                 watch.on_ready(watch.connection, events[index].events)
             hand_over(&thread.worker)
             flush_connections(thread)
+        poll_connections(thread)
         if monotonic_now() >= next_check:
             next_check = monotonic_now() + NANOSECONDS
             close_stalled_connections(thread)
@@ -184,12 +151,18 @@ cdef Connection* new_connection(size_t size, const Transport* transport) except 
     return connection
 
 
-cdef uint64_t assign(Connection* connection) noexcept:
-    """Give the connection to the thread that has the fewest, and return its id."""
+cdef bint suits_better(const ProtocolThread* one, const ProtocolThread* other, int node) noexcept:
+    if node != ANY_NODE and (one.node == node) != (other.node == node):
+        return one.node == node
+    return atomic_get(&one.connection_count) < atomic_get(&other.connection_count)
+
+
+cdef uint64_t assign(Connection* connection, int node) noexcept:
+    """Give the connection to the thread that has the fewest, on the node if any is there. Return its id."""
     global connections_made
     cdef size_t chosen = 0
     for index in range(thread_count):
-        if atomic_get(&threads[index].connection_count) < atomic_get(&threads[chosen].connection_count):
+        if suits_better(&threads[index], &threads[chosen], node):
             chosen = index
     connections_made += 1
     cdef uint64_t id = connections_made << THREAD_BITS | chosen
@@ -255,10 +228,11 @@ def call_back(uint64_t connection_id, bytes call not None):
     tell(thread_index, send_callback, connection_id, call)
 
 
-cdef start_thread(ProtocolThread* thread, uint8_t* memory, size_t pipes):
+cdef start_thread(ProtocolThread* thread, uint8_t* share, size_t pipes, place):
     cdef epoll_event bell
+    thread.node = ANY_NODE if place is None else place.node
     thread.worker.place = PROTOCOL_THREAD
-    carve_thread_memory(thread, memory)
+    carve_thread_memory(thread, share)
     open_mailbox(&thread.mailbox)
     thread.poller = epoll_create1(EPOLL_CLOEXEC)
     bell.events = EPOLLIN
@@ -266,24 +240,26 @@ cdef start_thread(ProtocolThread* thread, uint8_t* memory, size_t pipes):
     if thread.poller < 0 or epoll_ctl(thread.poller, EPOLL_CTL_ADD, thread.mailbox.bell, &bell):
         PyErr_SetFromErrno(OSError)
     thread.free_pipes = open_pipes(pipes, MAX_IO)
+    # A new thread takes its maker's cores.
+    own_cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, own_cores if place is None else place.cores)
     error = pthread_create(&thread.handle, NULL, serve, thread)
+    os.sched_setaffinity(0, own_cores)
     if error:
         raise OSError(error, os.strerror(error))
     pthread_setname_np(thread.handle, b"protocol")
 
 
-def start(size_t count, size_t pipes_per_thread):
-    global threads, thread_count, buffer_memory, buffer_memory_size
-    cdef size_t share = (thread_memory_size() + 0xFFFF) & ~(<size_t>0xFFFF)
-    cdef void* memory = mmap(NULL, count * share, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-    if memory == MAP_FAILED:
-        PyErr_SetFromErrno(OSError)
-    buffer_memory, buffer_memory_size = <uint8_t*>memory, count * share
-    threads = <ProtocolThread*>calloc(count, sizeof(ProtocolThread))
+def start(places, size_t pipes_per_thread):
+    """Start a thread for each place, which has a NUMA `node` and its `cores`, or is None."""
+    global threads, thread_count
+    nodes = [None if place is None else place.node for place in places]
+    cdef size_t share = memory.map_buffers(nodes, thread_memory_size())
+    threads = <ProtocolThread*>calloc(len(places), sizeof(ProtocolThread))
     if threads == NULL:
         raise MemoryError
-    while thread_count < count:
-        start_thread(&threads[thread_count], buffer_memory + thread_count * share, pipes_per_thread)
+    for place in places:
+        start_thread(&threads[thread_count], memory.buffer_memory + thread_count * share, pipes_per_thread, place)
         thread_count += 1
 
 
@@ -307,19 +283,14 @@ def join():
 
 def release():
     """Call when no thread of any kind is left to use a mailbox, and no device the memory."""
-    global threads, thread_count, buffer_memory
+    global threads, thread_count
     for index in range(thread_count):
         close_pipes(threads[index].free_pipes)
         close(threads[index].poller)
         close(threads[index].mailbox.bell)
     free(threads)
-    if buffer_memory != NULL:
-        munmap(buffer_memory, buffer_memory_size)
-    threads, thread_count, buffer_memory = NULL, 0, NULL
-
-
-def memory_size():
-    return buffer_memory_size
+    memory.unmap_buffers()
+    threads, thread_count = NULL, 0
 
 
 def operation_counts():

@@ -6,6 +6,7 @@ from fusionpy._native.transport.libverbs cimport (
 
 cdef struct Device:
     ibv_context* context
+    int node
     ibv_device_attr limits
     ibv_pd* domain
     # All requests and buffers, with local access only.

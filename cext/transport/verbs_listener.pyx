@@ -7,9 +7,10 @@ from cpython.exc cimport PyErr_SetFromErrno
 from libc cimport errno
 from libc.string cimport memcpy, memset
 
+from fusionpy._native.protocol.model cimport ANY_NODE
 from fusionpy._native.support.linux cimport sockaddr
 cimport fusionpy._native.transport.libverbs as lib
-cimport fusionpy._native.transport.threads as threads
+cimport fusionpy._native.transport.memory as memory
 from fusionpy._native.transport.verbs cimport Device, Offer, adopt
 
 
@@ -50,6 +51,14 @@ cdef str name_of(lib.ibv_context* context):
     return os.fsdecode(<bytes>context.device.name)
 
 
+cdef int node_of(lib.ibv_context* context) except? -1:
+    try:
+        with open(<bytes>context.device.ibdev_path + b"/device/numa_node") as file:
+            return int(file.read())
+    except OSError:
+        return ANY_NODE
+
+
 cdef inline bint is_supported(lib.ibv_context* context) noexcept:
     """RoCE and InfiniBand. On iWARP an RDMA Read needs its target open to remote writes."""
     return context != NULL and context.device.transport_type == lib.IBV_TRANSPORT_IB
@@ -61,13 +70,14 @@ cdef RegisteredDevice register(lib.ibv_context* context):
     cdef RegisteredDevice registered = RegisteredDevice()
     cdef Device* device = &registered.device
     device.context = context
+    device.node = node_of(context)
     with nogil:
         error = lib.ibv_query_device(context, &device.limits)
         if not error:
             device.domain = lib.ibv_alloc_pd(context)
         if device.domain != NULL:
             device.buffers = lib.ibv_reg_mr(
-                device.domain, threads.buffer_memory, threads.buffer_memory_size, lib.IBV_ACCESS_LOCAL_WRITE
+                device.domain, memory.buffer_memory, memory.buffer_memory_size, lib.IBV_ACCESS_LOCAL_WRITE
             )
         error = error or errno.errno
     if device.buffers == NULL:

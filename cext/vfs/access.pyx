@@ -15,12 +15,9 @@ from fusionpy._native.support.linux cimport (
 cimport fusionpy._native.vfs.files as files
 from fusionpy._native.vfs.credentials cimport act_as, act_with_privilege
 from fusionpy._native.vfs.eviction cimport make_room
-from fusionpy._native.vfs.files cimport GRANTS_PER_FILE, READING, Grant, close_counted, reopen
+from fusionpy._native.vfs.files cimport GRANTS_PER_FILE, READING, Grant, close_counted, has_settled, reopen
 from fusionpy._native.vfs.outcomes cimport ASK_FRONT_END, last_status
 
-# A chmod sets ctime before the mode and the ACL, and may share a ctime with the change before it.
-# So answers about a file that has just changed are not kept.
-cdef int64_t SETTLING_TIME = NANOSECONDS
 # Covers what moves no ctime, such as a remount.
 cdef int64_t GRANT_LIFETIME = 30 * <int64_t>NANOSECONDS
 
@@ -69,7 +66,7 @@ cdef int ask_kernel(const Attempt* attempt, int modes, int* allowed) noexcept no
 cdef int allowed_modes(const Attempt* attempt, int modes, int* allowed) noexcept nogil:
     """Find which of the R_OK, W_OK and X_OK bits in `modes` the caller has."""
     allowed[0] = 0
-    if attempt.status.taken_at - nanoseconds_of(&attempt.status.stat.st_ctim) < SETTLING_TIME:
+    if not has_settled(attempt.status):
         return ask_kernel(attempt, modes, allowed)
 
     pthread_mutex_lock(&attempt.file.lock)

@@ -9,7 +9,7 @@ cimport wire
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.linux cimport pthread_mutex_lock, pthread_mutex_trylock, pthread_mutex_unlock
 from fusionpy._native.vfs.credentials cimport act_with_privilege
-from fusionpy._native.vfs.files cimport WRITING, close_counted, reopen
+from fusionpy._native.vfs.files cimport WRITING, close_counted, drop_if_uncached, reopen
 from fusionpy._native.vfs.outcomes cimport last_status
 
 cdef int64_t failed_syncs = 0
@@ -34,6 +34,7 @@ cdef int flush(File* file) noexcept nogil:
         atomic_add(&write_verifier, 1)
         atomic_add(&file.syncs_failed, 1)
         atomic_add(&failed_syncs, 1)
+    drop_if_uncached(file, descriptor)
     if is_temporary:
         close(descriptor)
     return wire.STATUS_OK

@@ -5,10 +5,12 @@ from libc.stdint cimport INT64_MAX, int64_t
 cimport wire
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get
 from fusionpy._native.support.linux cimport NANOSECONDS, monotonic_now, pthread_mutex_lock, pthread_mutex_unlock
-from fusionpy._native.support.table cimport Entry, remove_unused
+from fusionpy._native.support.table cimport Entry, is_empty, remove_unused
 cimport fusionpy._native.vfs.files as files
 from fusionpy._native.vfs.durability cimport close_clean_writer, sync_file
-from fusionpy._native.vfs.files cimport READING, WRITING, File, close_counted, destroy_file, hold_file, release_file
+from fusionpy._native.vfs.files cimport (
+    READING, WRITING, File, close_counted, destroy_file, drop_if_uncached, hold_file, release_file,
+)
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL
 
 cdef enum:
@@ -54,6 +56,7 @@ cdef void trim(File* file) noexcept nogil:
         reader = file.descriptors[<int>READING]
         file.descriptors[<int>READING] = -1
     pthread_mutex_unlock(&file.lock)
+    drop_if_uncached(file, reader)
     close_counted(reader)
 
 
@@ -103,5 +106,5 @@ def evict_idle(double idle_seconds):
     cdef size_t bucket
     with nogil:
         for bucket in range(files.file_table.bucket_count):
-            if atomic_get(&files.file_table.size):
+            if not is_empty(&files.file_table, bucket):
                 evict_bucket(bucket, unused_since)

@@ -6,6 +6,7 @@ cdef struct Export:
     uint32_t id
     bint read_only
     bint squash_root
+    bint keeps_cache
     # Names the mount for open_by_handle_at, which refuses an O_PATH descriptor.
     int mount_descriptor
     File* root

@@ -52,7 +52,7 @@ def publish_tree(list folders, uint32_t lease_seconds):
         served.nodes[index].parent = &served.nodes[parent] if index else NULL
 
 
-def publish_export(size_t node_index, uint32_t id, int descriptor, bint read_only, bint squash_root):
+def publish_export(size_t node_index, uint32_t id, int descriptor, settings):
     """Put the open folder in place of a pseudo folder."""
     cdef FileKey key = key_of(descriptor)
     cdef File* root
@@ -61,7 +61,8 @@ def publish_export(size_t node_index, uint32_t id, int descriptor, bint read_onl
     cdef Export* export = <Export*>calloc(1, sizeof(Export))
     if export == NULL:
         raise MemoryError
-    export[0] = Export(id, read_only, squash_root, os.dup(descriptor), root, &served.nodes[node_index])
+    cdef Node* node = &served.nodes[node_index]
+    export[0] = Export(id, settings.read_only, settings.root_squash, settings.cache, os.dup(descriptor), root, node)
     export.node.export = export
 
 

@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from posix.stat cimport struct_stat
 
 from fusionpy._native.support.atomics cimport atomic_add
-from fusionpy._native.support.linux cimport pthread_mutex_t
+from fusionpy._native.support.linux cimport NANOSECONDS, nanoseconds_of, pthread_mutex_t
 from fusionpy._native.support.table cimport Entry, Table
 
 cdef enum:
@@ -36,6 +36,8 @@ cdef struct File:
     int64_t is_open
     int64_t is_unlinked
     int64_t hidden_links
+    # An export that keeps no cache has moved its data.
+    int64_t is_uncached
 
     # `lock` guards this group, and is never held across a wait.
     pthread_mutex_t lock
@@ -46,6 +48,7 @@ cdef struct File:
     uint32_t next_grant
     int64_t grants_ctime
     int64_t grants_expiry
+    void* cache_notes
 
     # `sync_lock` is held across a sync.
     pthread_mutex_t sync_lock
@@ -68,10 +71,16 @@ cdef File* find_file(const FileKey* key) noexcept nogil
 cdef int adopt_file(int path_descriptor, const FileKey* key, File** adopted) noexcept nogil
 cdef void destroy_file(File* file) noexcept nogil
 cdef int reopen(const File* file, int flags) noexcept nogil
+cdef void drop_if_uncached(const File* file, int descriptor) noexcept nogil
 cdef void close_counted(int descriptor) noexcept nogil
 cdef int read_status(int descriptor, FileStatus* status) noexcept nogil
 cdef int read_file_status(File* file, FileStatus* status) noexcept nogil
 cdef uint64_t change_of(const FileStatus* status) noexcept nogil
+
+
+cdef inline bint has_settled(const FileStatus* status) noexcept nogil:
+    """Whether the ctime can stand for the file's state. A change sets it first, and may share it with the next."""
+    return status.taken_at - nanoseconds_of(&status.stat.st_ctim) >= NANOSECONDS
 
 
 cdef inline File* hold_file(File* file) noexcept nogil:

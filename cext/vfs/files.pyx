@@ -12,8 +12,8 @@ from posix.unistd cimport close
 cimport wire
 from fusionpy._native.support.atomics cimport atomic_get, atomic_note, atomic_set
 from fusionpy._native.support.linux cimport (
-    AT_EMPTY_PATH, CLOCK_REALTIME_COARSE, NANOSECONDS, file_handle, monotonic_now, name_to_handle_at,
-    nanoseconds_of, openat, pthread_mutex_init, read_clock, stat_descriptor,
+    AT_EMPTY_PATH, CLOCK_REALTIME_COARSE, POSIX_FADV_DONTNEED, file_handle, monotonic_now, name_to_handle_at,
+    openat, posix_fadvise, pthread_mutex_init, read_clock, stat_descriptor,
 )
 from fusionpy._native.support.table cimport find, insert, open_table
 from fusionpy._native.vfs.outcomes cimport last_status
@@ -79,10 +79,17 @@ cdef void close_counted(int descriptor) noexcept nogil:
         atomic_add(&descriptors_open, -1)
 
 
+cdef void drop_if_uncached(const File* file, int descriptor) noexcept nogil:
+    if descriptor >= 0 and atomic_get(&file.is_uncached):
+        posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED)
+
+
 cdef void destroy_file(File* file) noexcept nogil:
+    drop_if_uncached(file, file.descriptors[<int>READING])
     close_counted(file.descriptors[<int>READING])
     close_counted(file.descriptors[<int>WRITING])
     close_counted(file.path_descriptor)
+    free(file.cache_notes)
     free(file)
 
 

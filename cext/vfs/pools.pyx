@@ -1,6 +1,6 @@
 """The data and metadata pools: native threads for whatever may wait for the disk.
 
-Their queues hold only requests, so the protocol threads' request pools bound them.
+Their queues hold requests and one job at most for each file, so the request pools and the file table bound them.
 """
 
 import os
@@ -10,7 +10,7 @@ from libc.stdlib cimport calloc, free
 cimport fusionpy._native.support.mailbox as mailbox
 from fusionpy._native.support.jobs cimport (
     DATA_POOL, FRONT_END, METADATA_POOL, PROTOCOL_THREAD, Place, Queue, move_all, pop, push,
-    run_all,
+    run_all, take_all,
 )
 from fusionpy._native.support.linux cimport (
     pthread_cond_broadcast, pthread_cond_init, pthread_cond_signal, pthread_cond_t, pthread_cond_wait,
@@ -25,11 +25,15 @@ cdef struct PoolThread:
     Worker worker
     Pool* pool
     pthread_t handle
+    # Under the pool's lock: the group of the jobs that it is running, and that group's later jobs.
+    const void* group
+    Queue followers
 
 cdef struct Pool:
     pthread_mutex_t lock
     pthread_cond_t has_work
     Queue jobs
+    size_t idle_threads
     bint stopping
     PoolThread* threads
     size_t thread_count
@@ -37,13 +41,35 @@ cdef struct Pool:
 cdef Pool data_pool, metadata_pool
 
 
-cdef void submit(Pool* pool, Queue* jobs) noexcept nogil:
-    if jobs.first == NULL:
-        return
-    pthread_mutex_lock(&pool.lock)
-    move_all(&pool.jobs, jobs)
+cdef PoolThread* runner_of(Pool* pool, const void* group) noexcept nogil:
+    if group != NULL:
+        for index in range(pool.thread_count):
+            if pool.threads[index].group == group:
+                return &pool.threads[index]
+    return NULL
+
+
+cdef void enqueue(Pool* pool, Queue jobs) noexcept nogil:
+    """Call with the pool locked."""
+    cdef PoolThread* runner = NULL
+    while jobs.first != NULL:
+        if runner == NULL or runner.group != jobs.first.group:
+            runner = runner_of(pool, jobs.first.group)
+        push(&pool.jobs if runner == NULL else &runner.followers, pop(&jobs))
+
+
+cdef void unlock_and_wake(Pool* pool) noexcept nogil:
+    cdef bint must_wake = pool.jobs.first != NULL and pool.idle_threads > 0
     pthread_mutex_unlock(&pool.lock)
-    pthread_cond_signal(&pool.has_work)
+    if must_wake:
+        pthread_cond_signal(&pool.has_work)
+
+
+cdef void submit(Pool* pool, Queue* jobs) noexcept nogil:
+    if jobs.first != NULL:
+        pthread_mutex_lock(&pool.lock)
+        enqueue(pool, take_all(jobs))
+        unlock_and_wake(pool)
 
 
 cdef void hand_over(Worker* worker) noexcept nogil:
@@ -54,30 +80,50 @@ cdef void hand_over(Worker* worker) noexcept nogil:
     mailbox.post_home(&worker.outbound[<int>PROTOCOL_THREAD])
 
 
-cdef Queue take_batch(Pool* pool) noexcept nogil:
+cdef void find_work(Pool* pool, PoolThread* thread) noexcept nogil:
+    """With the pool locked, wait for a job, and make it and its neighbours in a group the thread's followers."""
+    cdef PoolThread* runner
+    thread.group = NULL
+    while thread.followers.first == NULL:
+        if pool.jobs.first != NULL:
+            runner = runner_of(pool, pool.jobs.first.group)
+            push(&thread.followers if runner == NULL else &runner.followers, pop(&pool.jobs))
+        elif pool.stopping:
+            return
+        else:
+            pool.idle_threads += 1
+            pthread_cond_wait(&pool.has_work, &pool.lock)
+            pool.idle_threads -= 1
+    thread.group = thread.followers.first.group
+    while thread.group != NULL and pool.jobs.first != NULL and pool.jobs.first.group == thread.group:
+        push(&thread.followers, pop(&pool.jobs))
+
+
+cdef Queue take_batch(PoolThread* thread) noexcept nogil:
     """Wait for work. The batch is empty once the pool has stopped."""
+    cdef Pool* pool = thread.pool
     cdef Queue batch = Queue(NULL, NULL, 0)
     pthread_mutex_lock(&pool.lock)
-    while pool.jobs.first == NULL and not pool.stopping:
-        pthread_cond_wait(&pool.has_work, &pool.lock)
-    while pool.jobs.first != NULL and batch.length < LARGEST_BATCH:
-        if batch.length and (batch.first.group == NULL or pool.jobs.first.group != batch.first.group):
+    if pool.jobs.first != NULL and pool.idle_threads == 0:
+        # Busy groups take turns with the other jobs.
+        move_all(&pool.jobs, &thread.followers)
+    if thread.followers.first == NULL:
+        find_work(pool, thread)
+    while thread.followers.first != NULL and batch.length < LARGEST_BATCH:
+        if batch.length and not (batch.first.is_brief and thread.followers.first.is_brief):
             break
-        push(&batch, pop(&pool.jobs))
-    cdef bint has_more = pool.jobs.first != NULL
-    pthread_mutex_unlock(&pool.lock)
-    if has_more:
-        pthread_cond_signal(&pool.has_work)
+        push(&batch, pop(&thread.followers))
+    unlock_and_wake(pool)
     return batch
 
 
 cdef void* work(void* argument) noexcept nogil:
     cdef PoolThread* thread = <PoolThread*>argument
-    cdef Queue batch = take_batch(thread.pool)
+    cdef Queue batch = take_batch(thread)
     while batch.length:
         run_all(batch, &thread.worker)
         hand_over(&thread.worker)
-        batch = take_batch(thread.pool)
+        batch = take_batch(thread)
     return NULL
 
 
@@ -132,5 +178,9 @@ def operation_counts():
     return counts_in(&data_pool) + counts_in(&metadata_pool)
 
 
+cdef size_t waiting_in(Pool* pool):
+    return pool.jobs.length + sum([pool.threads[index].followers.length for index in range(pool.thread_count)])
+
+
 def counters():
-    return {"data_queue": data_pool.jobs.length, "metadata_queue": metadata_pool.jobs.length}
+    return {"data_queue": waiting_in(&data_pool), "metadata_queue": waiting_in(&metadata_pool)}

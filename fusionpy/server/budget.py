@@ -6,7 +6,7 @@ from fusionpy.config import Threads
 from fusionpy.errors import StartupError
 
 _MOST_CONNECTIONS = 4096
-_MOST_PIPES_PER_THREAD = 32
+_MOST_PIPES_PER_THREAD = 64
 _MOST_FOR_FILES = 1 << 18
 _MOST_DELEGATIONS = 1 << 16
 _MOST_FOR_LOCKS = 1 << 16

@@ -2,7 +2,7 @@
 
 from fusionpy._native.protocol import sessions, stateids
 from fusionpy._native.transport import threads, verbs
-from fusionpy._native.vfs import durability, files, pools
+from fusionpy._native.vfs import durability, files, page_cache, pools
 from fusionpy.nfs.service import Service
 from fusionpy.nfs.table import TABLE
 from fusionpy.server.lifecycle import Server
@@ -12,7 +12,7 @@ def snapshot(server: Server) -> dict[str, int]:
     """Call on the front end's thread."""
     by_thread = threads.operation_counts() + pools.operation_counts()
     figures = {f"op.{op.name}": sum(counts[op] for counts in by_thread) for op in TABLE}
-    for part in (threads, verbs, pools, sessions, stateids, files, durability):
+    for part in (threads, verbs, pools, sessions, stateids, files, durability, page_cache):
         figures |= part.counters()
     return figures | _state_gauges(server._service)
 

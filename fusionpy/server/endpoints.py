@@ -5,7 +5,7 @@ import os
 import resource
 from dataclasses import dataclass
 
-from fusionpy._native.transport import threads, verbs_listener
+from fusionpy._native.transport import memory, verbs_listener
 from fusionpy.config import Config
 from fusionpy.errors import StartupError
 from fusionpy.rpc.devices import describe_devices
@@ -71,7 +71,7 @@ def _cannot_listen(endpoint: Endpoint, error: OSError) -> StartupError:
 
 
 def _cannot_register(error: OSError) -> StartupError:
-    needed = threads.memory_size() >> 20
+    needed = memory.size() >> 20
     problem = f"cannot lock {needed} MiB of buffers for the RDMA device {error.filename}: {error.strerror}"
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     if error.errno not in _LOCKED_MEMORY or limit == resource.RLIM_INFINITY:

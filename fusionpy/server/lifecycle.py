@@ -18,7 +18,7 @@ from fusionpy.nfs import lock_waiters, table
 from fusionpy.nfs.front_end import FrontEnd
 from fusionpy.rpc.admission import Admission
 from fusionpy.rpc.listeners import Endpoint, Listeners
-from fusionpy.server import budget, chores, endpoints, preflight
+from fusionpy.server import budget, chores, endpoints, placement, preflight
 from fusionpy.server.wiring import running_service
 from fusionpy.state.store import Store
 from fusionpy.vfs import tree
@@ -67,7 +67,7 @@ class Server:
         front_end = FrontEnd(self._service, self._on_message)
         front_end.start()
         started.callback(front_end.stop)
-        self._start_threads(started, descriptors)
+        await self._start_threads(started, descriptors)
 
         started.callback(self._listeners.close)
         self._rdma_gaps = await asyncio.to_thread(endpoints.open_all, config, self._listeners)
@@ -91,11 +91,12 @@ class Server:
         started.callback(exports.withdraw_tree)
         await asyncio.to_thread(tree.publish, self.config.exports, self.config.lease, store.export_id)
 
-    def _start_threads(self, started: contextlib.AsyncExitStack, share: budget.Budget) -> None:
+    async def _start_threads(self, started: contextlib.AsyncExitStack, share: budget.Budget) -> None:
+        places = await asyncio.to_thread(placement.plan, self.config.threads.protocol, os.sched_getaffinity(0))
         started.push_async_callback(_stop_threads)
         try:
             pools.start(self.config.threads.data, self.config.threads.metadata)
-            threads.start(self.config.threads.protocol, share.pipes_per_thread)
+            threads.start(places, share.pipes_per_thread)
         except OSError as error:
             raise StartupError(f"cannot start the threads: {error.strerror}; configure fewer") from error
 

@@ -24,7 +24,7 @@ def publish(exports: Sequence[Export], lease_seconds: int, export_id: Callable[[
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 number = export_id(os.fsencode(path), native.kernel_handle(descriptor))
-                native.publish_export(index_of[path], number, descriptor, export.read_only, export.root_squash)
+                native.publish_export(index_of[path], number, descriptor, export)
             finally:
                 os.close(descriptor)
         except OSError as error:

@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import ops
+from support.client import Pending
 from support.constants import KIB, MIB, Op, Stable, Status
 from support.rpc import BOB
+from support.tcp import record
 from support.volumes import frozen
 
 PATTERN = random.Random(3).randbytes(2 * MIB)
@@ -154,3 +156,27 @@ def test_the_data_path_runs_while_python_is_blocked(server, client, folder, here
         assert (reply[Op.READLINK], len(reply[Op.READDIR].entries)) == (b"data", 3)
         assert not (folder / "later").exists()
     assert parked.wait().status == Status.OK
+
+
+@pytest.mark.transports("tcp")
+def test_calls_that_arrive_together_see_every_change_made_before_they_were_sent(client, folder, file):
+    for size in range(1, 200):
+        (folder / "file").write_bytes(bytes(size))
+        requests = [client.prepare(ops.putfh(file), ops.getattr("size"), slot=slot) for slot in range(4)]
+        client.connection.stream.send(b"".join(record(request.call.message) for request in requests))
+        assert [Pending(client, client.connection, each).wait().value["size"] for each in requests] == [size] * 4
+
+
+@pytest.mark.transports("tcp")
+def test_writers_stuck_on_one_file_leave_the_data_pool_to_others(server, client, other, volume, folder, here, large):
+    (folder / "stuck").touch()
+    stuck = client.lookup(here, "stuck")
+    client.on(stuck, ops.write(0, b"opened")).checked()
+    with frozen(volume):
+        calls = [
+            client.send(client.prepare(ops.putfh(stuck), ops.write(0, block(0, 64 * KIB)), slot=slot))
+            for slot in range(16)
+        ]
+        server.wait_for(data_queue=15)
+        assert other.on(large, ops.read(0, MIB), ops.getfh())[Op.READ].data == block(0)
+    assert [call.wait().value.count for call in calls] == [64 * KIB] * 16

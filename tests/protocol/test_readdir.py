@@ -1,6 +1,7 @@
 """READDIR (RFC 5661 section 18.23)."""
 
 import os
+import time
 
 import pytest
 from support import ops
@@ -110,3 +111,20 @@ def test_a_folder_that_cannot_be_searched_shows_only_names(client, folder, here,
     (entry,) = client.on(here, ops.readdir("rdattr_error", "filehandle", "size"), user=ALICE).value.entries
     assert (entry.name, entry.attributes) == (b"file", {"rdattr_error": Status.ACCESS})
     assert client.on(here, ops.readdir("filehandle"), user=ALICE).status == Status.ACCESS
+
+
+def test_a_second_listing_follows_files_that_were_replaced_or_changed(client, folder, here):
+    names = [f"{number}".encode() for number in range(64)]
+    for name in names:
+        (folder / name.decode()).touch()
+    # Only files that have been still for a second are remembered.
+    time.sleep(1.1)
+    first = {entry.name: entry.attributes for entry in client.entries(here, "filehandle", "size")}
+    for name in names[:16]:
+        (folder / name.decode()).unlink()
+    for name in names[:32]:
+        (folder / name.decode()).write_bytes(b"new")
+    second = {entry.name: entry.attributes for entry in client.entries(here, "filehandle", "size")}
+    assert [second[name]["size"] for name in names] == [3] * 32 + [0] * 32
+    assert [second[name]["filehandle"] != first[name]["filehandle"] for name in names] == [True] * 16 + [False] * 48
+    assert all(second[name]["filehandle"] == client.lookup(here, name) for name in names)

@@ -1,0 +1,181 @@
+"""Steers the page cache for large files: reads ahead, starts writeback early and drops what is not to be kept.
+
+Transfers only take notes. A job in the data pool acts on them, so no reply waits for it, and all of it is advice.
+"""
+
+from libc.stdint cimport INT64_MAX, uint8_t
+from libc.stdlib cimport calloc
+from posix.fcntl cimport O_RDONLY
+from posix.uio cimport iovec
+from posix.unistd cimport _SC_PAGESIZE, close, sysconf
+
+from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
+from fusionpy._native.support.jobs cimport DATA_POOL, Job, push
+cimport fusionpy._native.support.linux as linux
+from fusionpy._native.support.linux cimport pthread_mutex_lock, pthread_mutex_unlock
+from fusionpy._native.vfs.credentials cimport act_with_privilege
+from fusionpy._native.vfs.files cimport File, hold_file, release_file, reopen
+from fusionpy._native.vfs.streams cimport Range, Streams, follow_read, next_gap, take_due
+
+cdef enum:
+    # The kernel does well enough by itself with anything smaller.
+    SMALLEST_FILE = 1 << 20
+    # One call reads no more than the larger of the device's readahead and its largest request.
+    READ_AHEAD_STEP = 128 << 10
+    WRITE_BEHIND_STEP = 16 << 20
+    # Writes overtake each other, so this much at the end of a growing file is left alone.
+    WRITE_BEHIND_LAG = 8 << 20
+    DROP_STEP = 32 << 20
+
+# Guarded by its file's lock.
+cdef struct Notes:
+    Job job
+    File* file
+    bint is_queued
+    Streams streams
+    # What was appended and is not yet on its way to the disk.
+    Range appended
+    # On an export that keeps no cache.
+    int64_t moved_since_drop
+
+cdef int64_t page_size = sysconf(_SC_PAGESIZE)
+cdef int64_t bytes_read_ahead = 0
+cdef int64_t bytes_written_behind = 0
+
+
+cdef bint has_all_pages(int descriptor, int64_t offset, int64_t count) noexcept nogil:
+    """Pages that are still being read count too. Before Linux 6.5 the answer is always no."""
+    return linux.count_cached_pages(descriptor, offset, count) > (offset + count - 1) // page_size - offset // page_size
+
+
+cdef bint is_cached(int descriptor, int64_t offset, int64_t count) noexcept nogil:
+    """Whether splicing the range would not wait: its pages are there, the last is filled, and no writer is at work."""
+    cdef uint8_t byte
+    cdef iovec last = iovec(&byte, 1)
+    return (
+        has_all_pages(descriptor, offset, count)
+        and linux.preadv2(descriptor, &last, 1, offset + count - 1, linux.RWF_NOWAIT) == 1
+    )
+
+
+cdef void read_ahead(int descriptor, Range wanted) noexcept nogil:
+    if has_all_pages(descriptor, wanted.start, wanted.end - wanted.start):
+        return
+    atomic_add(&bytes_read_ahead, wanted.end - wanted.start)
+    cdef int64_t length
+    while wanted.start < wanted.end:
+        length = min(<int64_t>READ_AHEAD_STEP, wanted.end - wanted.start)
+        linux.posix_fadvise(descriptor, wanted.start, length, linux.POSIX_FADV_WILLNEED)
+        wanted.start += length
+
+
+cdef void write_behind(int descriptor, Range dirty) noexcept nogil:
+    # Without waiting: a call that waits would take the error that a later sync must report.
+    linux.sync_file_range(descriptor, dirty.start, dirty.end - dirty.start, linux.SYNC_FILE_RANGE_WRITE)
+    atomic_add(&bytes_written_behind, dirty.end - dirty.start)
+
+
+cdef void drop_unwanted(int descriptor, const Streams* streams) noexcept nogil:
+    """Dirty pages only start on their way to the disk, and go the next time."""
+    cdef Range gap = Range(0, 0)
+    while gap.end < INT64_MAX:
+        gap = next_gap(streams, gap.end)
+        linux.posix_fadvise(descriptor, gap.start, gap.end - gap.start, linux.POSIX_FADV_DONTNEED)
+
+
+cdef inline bint has_dirty_step(const Notes* notes) noexcept nogil:
+    return notes.appended.end - notes.appended.start >= WRITE_BEHIND_STEP + WRITE_BEHIND_LAG
+
+
+cdef bint act_once(Notes* notes, int descriptor) noexcept nogil:
+    """Return whether there was anything to do."""
+    cdef Range dirty = Range(0, 0)
+    cdef Streams streams
+    pthread_mutex_lock(&notes.file.lock)
+    cdef Range wanted = take_due(&notes.streams)
+    cdef bint must_drop = notes.moved_since_drop >= DROP_STEP
+    if has_dirty_step(notes):
+        dirty = Range(notes.appended.start, notes.appended.end - WRITE_BEHIND_LAG)
+        notes.appended.start = dirty.end
+    if must_drop:
+        notes.moved_since_drop = 0
+        streams = notes.streams
+    cdef bint has_work = wanted.end or dirty.end or must_drop
+    notes.is_queued = has_work
+    pthread_mutex_unlock(&notes.file.lock)
+    if wanted.end:
+        read_ahead(descriptor, wanted)
+    if dirty.end:
+        write_behind(descriptor, dirty)
+    if must_drop:
+        drop_unwanted(descriptor, &streams)
+    return has_work
+
+
+cdef void act_on_notes(Job* job, Worker* worker) noexcept nogil:
+    cdef Notes* notes = <Notes*>job
+    cdef File* file = notes.file
+    # Its own descriptor, so that it holds up nothing that waits for clients' I/O. Without one the advice is lost.
+    cdef int descriptor = -1 if act_with_privilege() else reopen(file, O_RDONLY)
+    if act_once(notes, descriptor):
+        # Behind the others, so that busy files cannot keep all the threads.
+        push(&worker.outbound[<int>DATA_POOL], job)
+    else:
+        release_file(file)
+    if descriptor >= 0:
+        close(descriptor)
+
+
+cdef Notes* lock_notes(const Target* target, int64_t size) noexcept nogil:
+    """NULL, and nothing locked, if the file has no use for them."""
+    cdef File* file = target.file
+    if not target.export.keeps_cache and not atomic_get(&file.is_uncached):
+        atomic_set(&file.is_uncached, True)
+    if size < SMALLEST_FILE:
+        return NULL
+    pthread_mutex_lock(&file.lock)
+    if file.cache_notes == NULL:
+        file.cache_notes = calloc(1, sizeof(Notes))
+    cdef Notes* notes = <Notes*>file.cache_notes
+    if notes == NULL:
+        pthread_mutex_unlock(&file.lock)
+    return notes
+
+
+cdef void unlock_notes(const Target* target, int64_t moved, bint is_due, Worker* worker) noexcept nogil:
+    cdef Notes* notes = <Notes*>target.file.cache_notes
+    if not target.export.keeps_cache:
+        notes.moved_since_drop += moved
+    if (is_due or notes.moved_since_drop >= DROP_STEP) and not notes.is_queued:
+        notes.is_queued = True
+        notes.file = hold_file(target.file)
+        notes.job.run = act_on_notes
+        push(&worker.outbound[<int>DATA_POOL], &notes.job)
+    pthread_mutex_unlock(&target.file.lock)
+
+
+cdef void note_read(const Target* target, int64_t offset, int64_t count, int64_t size, Worker* worker) noexcept nogil:
+    cdef Notes* notes = lock_notes(target, size) if count else NULL
+    if notes != NULL:
+        unlock_notes(target, count, follow_read(&notes.streams, Range(offset, offset + count), size), worker)
+
+
+cdef void note_write(const Target* target, int64_t offset, int64_t count, int64_t size, Worker* worker) noexcept nogil:
+    """`size` is from before the write. What is overwritten in place may be so again, and is left to the kernel."""
+    cdef int64_t end = offset + count
+    cdef Notes* notes = lock_notes(target, max(size, end))
+    if notes == NULL:
+        return
+    if end > size:
+        # The first append, or the first since the file was cut.
+        if notes.appended.end == 0 or size < notes.appended.start:
+            notes.appended.start = size
+        notes.appended.end = end
+    unlock_notes(target, count, has_dirty_step(notes), worker)
+
+
+def counters():
+    return {
+        "bytes_read_ahead": atomic_get(&bytes_read_ahead),
+        "bytes_written_behind": atomic_get(&bytes_written_behind),
+    }
