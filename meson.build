@@ -30,7 +30,7 @@ add_project_arguments(
 )
 
 extensions = {
-  'support': ['mailbox', 'table'],
+  'support': ['mailbox', 'table', 'xdr'],
   'vfs': [
     'access',
     'credentials',

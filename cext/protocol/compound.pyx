@@ -1,6 +1,7 @@
 """Runs a COMPOUND by the operation table, on whichever thread has it, and moves it when an operation asks.
 
-An operation that moves has changed nothing, and starts again from its arguments in the new place.
+An operation that moves starts again from its arguments in the new place. It has changed nothing, unless it has
+noted that only its sync is left.
 """
 
 from libc.stdint cimport uint32_t

@@ -117,6 +117,12 @@ cdef struct Payload:
     uint32_t at
     uint32_t length
 
+# A WRITE or COMMIT that waits for its file's next sync.
+cdef struct PendingSync:
+    bint is_pending
+    int64_t begun_before
+    int64_t failed_before
+
 # A COMPOUND's progress. All zeros is its starting state.
 cdef struct Compound:
     uint32_t minor_version
@@ -143,6 +149,10 @@ cdef struct Compound:
     bint has_file_status
     # Until it first examines a file or moves.
     Batch* batch
+    PendingSync sync
+    # The result of a WRITE that is done but for its sync.
+    uint32_t written
+    int64_t verifier
 
     # What a native step found out for the front end.
     Target found

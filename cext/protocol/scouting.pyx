@@ -10,7 +10,8 @@ from fusionpy._native.protocol.navigation cimport find_child
 from fusionpy._native.protocol.stateids cimport get_stateid
 from fusionpy._native.support.cursor cimport Bytes, Cursor, get32, get64, get_bool, get_opaque, take
 from fusionpy._native.support.jobs cimport Worker
-from fusionpy._native.vfs.access cimport Attempt, require_data_access
+from fusionpy._native.vfs.access cimport Attempt, make_readable, require_data_access
+from fusionpy._native.vfs.credentials cimport is_acting_as
 from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
 from fusionpy._native.vfs.files cimport READING, WRITING, Direction, FileStatus, change_of, read_file_status
 
@@ -56,10 +57,14 @@ cdef int check_found(Request* request, uint32_t share) noexcept nogil:
         return status
     compound.found_change = change_of(&file_status)
     compound.found_is_owned = file_status.stat.st_uid == request.credential.uid
-    return (
+    status = (
         try_access(compound, &attempt, READING, share & wire.SHARE_READ)
         or try_access(compound, &attempt, WRITING, share & wire.SHARE_WRITE)
     )
+    # Saves the first READ a trip to a thread that is the caller. If it fails, that READ will say so.
+    if compound.found_share & wire.SHARE_READ and is_acting_as(&request.credential):
+        make_readable(&attempt)
+    return status
 
 
 cdef int find_open_target(Request* request, Worker* worker) noexcept nogil:

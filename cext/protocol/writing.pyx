@@ -6,7 +6,7 @@ from posix.unistd cimport pwrite
 
 cimport wire
 from fusionpy._native.protocol.context cimport examine_current, native_step, require_regular
-from fusionpy._native.protocol.model cimport Request, StateidValue
+from fusionpy._native.protocol.model cimport Compound, PendingSync, Request, StateidValue
 from fusionpy._native.protocol.stateids cimport check_io_stateid, get_stateid
 from fusionpy._native.support.atomics cimport atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Bytes, get32, get64, get_opaque, put32, put64
@@ -19,7 +19,7 @@ from fusionpy._native.vfs.outcomes cimport MOVE_TO_DATA_POOL, last_status
 from fusionpy._native.vfs.page_cache cimport note_write
 
 cdef enum:
-    # Unstable writes to one file up to this size take so little time that a pool thread runs them together.
+    # Writes to one file up to this size take so little time that a pool thread runs them together.
     LARGEST_BATCHED_WRITE = 32 << 10
 
 
@@ -36,27 +36,30 @@ cdef int write_all(int descriptor, Bytes data, uint64_t offset, uint32_t* writte
     return wire.STATUS_OK
 
 
-cdef int write(Request* request, Worker* worker) noexcept nogil:
-    cdef StateidValue stateid = get_stateid(&request.call)
-    cdef uint64_t offset = get64(&request.call)
-    cdef uint32_t stability = get32(&request.call)
-    cdef Bytes data = get_opaque(&request.call, UINT32_MAX)
+cdef int queue_for_sync(Request* request, int64_t failed_before) noexcept nogil:
+    """A file's waiters line up behind one thread, so all who come during a flush share the next."""
     cdef File* file = request.compound.current.file
-    if request.call.failed or stability > wire.STABILITY_FILE_SYNC:
-        return wire.STATUS_BADXDR
-    if worker.place != DATA_POOL:
-        # The kernel lets in one buffered write to a file at a time, so a second thread would only spin or wait.
-        if stability == wire.STABILITY_UNSTABLE:
-            request.job.group = file
-            request.job.is_brief = data.length <= LARGEST_BATCHED_WRITE
-        return MOVE_TO_DATA_POOL
+    request.compound.sync = PendingSync(True, atomic_get(&file.syncs_begun), failed_before)
+    request.job.group = &file.sync_lock
+    request.job.is_brief = False
+    return MOVE_TO_DATA_POOL
 
+
+cdef int finish_sync(Compound* compound) noexcept nogil:
+    compound.sync.is_pending = False
+    return durability.sync_since(compound.current.file, compound.sync.begun_before, compound.sync.failed_before)
+
+
+cdef int store(
+    Request* request, Worker* worker, StateidValue stateid, uint64_t offset, Bytes data, bint must_sync
+) noexcept nogil:
+    cdef Compound* compound = &request.compound
+    cdef File* file = compound.current.file
     cdef Attempt attempt
     cdef bint has_open
     cdef int descriptor
-    cdef uint32_t written = 0
     cdef int status = (
-        require_regular(&request.compound.current)
+        require_regular(&compound.current)
         or (wire.STATUS_FBIG if offset > <uint64_t>INT64_MAX - data.length else wire.STATUS_OK)
         or check_io_stateid(request, stateid, file, WRITING, &has_open)
         or examine_current(request, &attempt)
@@ -65,29 +68,49 @@ cdef int write(Request* request, Worker* worker) noexcept nogil:
     if status:
         return status
     # Both from before the write, so that a sync that fails at any later time is noticed.
-    cdef int64_t verifier = atomic_get(&durability.write_verifier)
+    compound.verifier = atomic_get(&durability.write_verifier)
     cdef int64_t failed_syncs = atomic_get(&file.syncs_failed)
     status = (
         # Again, now that it counts as in flight: the open may have given way to another's reservation.
         check_io_stateid(request, stateid, file, WRITING, &has_open)
         # As the caller, so that quotas apply and set-id bits are cleared.
         or act_as(&request.credential)
-        or write_all(descriptor, data, offset, &written)
+        or write_all(descriptor, data, offset, &compound.written)
     )
     atomic_set(&file.is_dirty, True)
     end_io(file, WRITING)
-    note_write(&request.compound.current, offset, written, attempt.status.stat.st_size, worker)
-    request.compound.has_file_status = False
-    if status == wire.STATUS_OK and stability != wire.STABILITY_UNSTABLE:
-        stability = wire.STABILITY_FILE_SYNC
-        status = durability.sync_file(file, failed_syncs)
-    put32(&request.reply, written)
-    put32(&request.reply, stability)
-    put64(&request.reply, verifier)
+    compound.has_file_status = False
+    if status:
+        return status
+    note_write(&compound.current, offset, compound.written, attempt.status.stat.st_size, worker)
+    return queue_for_sync(request, failed_syncs) if must_sync else wire.STATUS_OK
+
+
+cdef int write(Request* request, Worker* worker) noexcept nogil:
+    cdef Compound* compound = &request.compound
+    cdef StateidValue stateid = get_stateid(&request.call)
+    cdef uint64_t offset = get64(&request.call)
+    cdef uint32_t stability = get32(&request.call)
+    cdef Bytes data = get_opaque(&request.call, UINT32_MAX)
+    cdef bint must_sync = stability != wire.STABILITY_UNSTABLE
+    if request.call.failed or stability > wire.STABILITY_FILE_SYNC:
+        return wire.STATUS_BADXDR
+    if worker.place != DATA_POOL:
+        # The kernel lets in one buffered write to a file at a time, so a second thread would only spin or wait.
+        request.job.group = compound.current.file
+        request.job.is_brief = data.length <= LARGEST_BATCHED_WRITE
+        return MOVE_TO_DATA_POOL
+    cdef int status = (
+        finish_sync(compound) if compound.sync.is_pending else store(request, worker, stateid, offset, data, must_sync)
+    )
+    put32(&request.reply, compound.written)
+    put32(&request.reply, wire.STABILITY_FILE_SYNC if must_sync else wire.STABILITY_UNSTABLE)
+    put64(&request.reply, compound.verifier)
     return status
 
 
 cdef int commit(Request* request, Worker* worker) noexcept nogil:
+    cdef Compound* compound = &request.compound
     cdef uint64_t offset = get64(&request.call)
     cdef uint32_t count = get32(&request.call)
     cdef Attempt attempt
@@ -95,14 +118,13 @@ cdef int commit(Request* request, Worker* worker) noexcept nogil:
         return wire.STATUS_BADXDR
     if offset + count < offset:
         return wire.STATUS_INVAL
-    if worker.place != DATA_POOL:
-        return MOVE_TO_DATA_POOL
-    cdef int status = (
-        require_regular(&request.compound.current)
-        or examine_current(request, &attempt)
-        or durability.sync_file(attempt.file, atomic_get(&attempt.file.syncs_failed))
-    )
-    request.compound.has_file_status = False
+    if not compound.sync.is_pending:
+        return (
+            require_regular(&compound.current)
+            or examine_current(request, &attempt)
+            or queue_for_sync(request, atomic_get(&compound.current.file.syncs_failed))
+        )
+    cdef int status = finish_sync(compound)
     put64(&request.reply, atomic_get(&durability.write_verifier))
     return status
 

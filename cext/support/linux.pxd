@@ -81,6 +81,7 @@ cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
 cdef extern from "<unistd.h>" nogil:
+    int dup3(int, int, int)
     int pipe2(int*, int)
     ssize_t readlinkat(int, const char*, char*, size_t)
     long syscall(long, ...)

@@ -10,6 +10,7 @@ cdef struct Attempt:
 cdef int allowed_modes(const Attempt* attempt, int modes, int* allowed) noexcept nogil
 cdef int require_mode(const Attempt* attempt, int mode) noexcept nogil
 cdef int require_data_access(const Attempt* attempt, Direction direction, bint owner_overrides) noexcept nogil
+cdef int make_readable(const Attempt* attempt) noexcept nogil
 cdef int begin_io(
     const Attempt* attempt, Direction direction, bint has_open, bint may_wait, int* descriptor
 ) noexcept nogil

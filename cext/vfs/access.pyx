@@ -3,13 +3,13 @@
 from libc cimport errno
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memset
-from posix.fcntl cimport O_RDONLY, O_WRONLY
-from posix.unistd cimport R_OK, W_OK, X_OK
+from posix.fcntl cimport O_CLOEXEC, O_RDONLY, O_WRONLY
+from posix.unistd cimport R_OK, W_OK, X_OK, close
 
 cimport wire
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.linux cimport (
-    AT_EACCESS, AT_EMPTY_PATH, NANOSECONDS, SYS_faccessat2, monotonic_now, nanoseconds_of,
+    AT_EACCESS, AT_EMPTY_PATH, NANOSECONDS, SYS_faccessat2, dup3, monotonic_now, nanoseconds_of,
     pthread_mutex_lock, pthread_mutex_unlock, syscall,
 )
 cimport fusionpy._native.vfs.files as files
@@ -106,23 +106,46 @@ cdef int require_data_access(const Attempt* attempt, Direction direction, bint o
     return status
 
 
-cdef int open_descriptor(const Attempt* attempt, Direction direction, bint may_wait, int* shared) noexcept nogil:
-    cdef File* file = attempt.file
-    cdef int flags = O_RDONLY if direction == READING else O_WRONLY
-    cdef int status = make_room(may_wait) or act_as(attempt.credential)
+cdef int reopen_checked(const Attempt* attempt, int flags, int* descriptor) noexcept nogil:
+    cdef int status = act_as(attempt.credential)
     if status:
         return status
-    cdef int descriptor = reopen(file, flags)
+    descriptor[0] = reopen(attempt.file, flags)
     # Access was checked, so a refusal here is one of the two exceptions.
-    if descriptor < 0 and errno.errno == errno.EACCES and act_with_privilege() == wire.STATUS_OK:
-        descriptor = reopen(file, flags)
-    if descriptor < 0:
-        return last_status()
+    if descriptor[0] < 0 and errno.errno == errno.EACCES and act_with_privilege() == wire.STATUS_OK:
+        descriptor[0] = reopen(attempt.file, flags)
+    return last_status() if descriptor[0] < 0 else wire.STATUS_OK
+
+
+cdef int make_readable(const Attempt* attempt) noexcept nogil:
+    """Call once the caller's access has been checked."""
+    cdef File* file = attempt.file
+    cdef int reader
+    if atomic_get(&file.is_readable):
+        return wire.STATUS_OK
+    cdef int status = reopen_checked(attempt, O_RDONLY, &reader)
+    if status:
+        return status
+    # Other threads may be using the number. It names the same file throughout.
+    if dup3(reader, file.path_descriptor, O_CLOEXEC) < 0:
+        status = last_status()
+    else:
+        atomic_set(&file.is_readable, True)
+    close(reader)
+    return status
+
+
+cdef int open_writer(const Attempt* attempt, bint may_wait, int* shared) noexcept nogil:
+    cdef File* file = attempt.file
+    cdef int descriptor
+    cdef int status = make_room(may_wait) or reopen_checked(attempt, O_WRONLY, &descriptor)
+    if status:
+        return status
     atomic_add(&files.descriptors_open, 1)
     pthread_mutex_lock(&file.lock)
-    if file.descriptors[<int>direction] < 0:
-        file.descriptors[<int>direction] = descriptor
-    shared[0] = file.descriptors[<int>direction]
+    if file.writer < 0:
+        file.writer = descriptor
+    shared[0] = file.writer
     pthread_mutex_unlock(&file.lock)
     if shared[0] != descriptor:
         close_counted(descriptor)
@@ -143,12 +166,16 @@ cdef int begin_io(
         status = ASK_FRONT_END
     else:
         file.in_flight[<int>direction] += 1
-    descriptor[0] = file.descriptors[<int>direction]
+    descriptor[0] = file.path_descriptor if direction == READING else file.writer
     pthread_mutex_unlock(&file.lock)
-    if status == wire.STATUS_OK and descriptor[0] < 0:
-        status = open_descriptor(attempt, direction, may_wait, descriptor)
-        if status:
-            end_io(file, direction)
+    if status:
+        return status
+    if direction == READING:
+        status = make_readable(attempt)
+    elif descriptor[0] < 0:
+        status = open_writer(attempt, may_wait, descriptor)
+    if status:
+        end_io(file, direction)
     return status
 
 

@@ -12,13 +12,14 @@ from fusionpy._native.vfs.credentials cimport act_with_privilege
 from fusionpy._native.vfs.files cimport WRITING, close_counted, drop_if_uncached, reopen
 from fusionpy._native.vfs.outcomes cimport last_status
 
+cdef int64_t syncs = 0
 cdef int64_t failed_syncs = 0
 
 
 cdef int flush(File* file) noexcept nogil:
     """Return only a failure to begin. A failure of the sync itself is recorded in the file."""
     pthread_mutex_lock(&file.lock)
-    cdef int descriptor = file.descriptors[<int>WRITING]
+    cdef int descriptor = file.writer
     pthread_mutex_unlock(&file.lock)
     cdef bint is_temporary = descriptor < 0
     if is_temporary:
@@ -27,6 +28,7 @@ cdef int flush(File* file) noexcept nogil:
         descriptor = reopen(file, O_RDONLY)
         if descriptor < 0:
             return last_status()
+    atomic_add(&syncs, 1)
     atomic_add(&file.syncs_begun, 1)
     atomic_set(&file.is_dirty, False)
     if fsync(descriptor):
@@ -41,13 +43,16 @@ cdef int flush(File* file) noexcept nogil:
 
 
 cdef int sync_file(File* file, int64_t failures_before) noexcept nogil:
-    """Make stable all that was done to a regular file or folder before this call.
+    return sync_since(file, atomic_get(&file.syncs_begun), failures_before)
+
+
+cdef int sync_since(File* file, int64_t begun_before, int64_t failures_before) noexcept nogil:
+    """Make stable all that had been done to a regular file or folder when `syncs_begun` was `begun_before`.
 
     The kernel reports a lost write once, to whoever syncs first. So syncs of a file take turns, and the
     caller passes `syncs_failed` as it was before its own change.
     """
     cdef int status = wire.STATUS_OK
-    cdef int64_t begun_before = atomic_get(&file.syncs_begun)
     pthread_mutex_lock(&file.sync_lock)
     # A sync that began after the caller's change, and has ended, covers it.
     if atomic_get(&file.syncs_begun) == begun_before:
@@ -66,8 +71,8 @@ cdef bint close_clean_writer(File* file) noexcept nogil:
     pthread_mutex_lock(&file.lock)
     cdef bint is_idle = file.in_flight[<int>WRITING] == 0 and not atomic_get(&file.is_dirty)
     if is_idle:
-        descriptor = file.descriptors[<int>WRITING]
-        file.descriptors[<int>WRITING] = -1
+        descriptor = file.writer
+        file.writer = -1
     pthread_mutex_unlock(&file.lock)
     pthread_mutex_unlock(&file.sync_lock)
     close_counted(descriptor)
@@ -79,4 +84,4 @@ def renew_write_verifier():
 
 
 def counters():
-    return {"failed_syncs": atomic_get(&failed_syncs)}
+    return {"syncs": atomic_get(&syncs), "failed_syncs": atomic_get(&failed_syncs)}

@@ -3,14 +3,12 @@
 from libc.stdint cimport INT64_MAX, int64_t
 
 cimport wire
-from fusionpy._native.support.atomics cimport atomic_add, atomic_get
+from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.linux cimport NANOSECONDS, monotonic_now, pthread_mutex_lock, pthread_mutex_unlock
 from fusionpy._native.support.table cimport Entry, is_empty, remove_unused
 cimport fusionpy._native.vfs.files as files
 from fusionpy._native.vfs.durability cimport close_clean_writer, sync_file
-from fusionpy._native.vfs.files cimport (
-    READING, WRITING, File, close_counted, destroy_file, drop_if_uncached, hold_file, release_file,
-)
+from fusionpy._native.vfs.files cimport File, destroy_file, drop_if_uncached, hold_file, release_file
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL
 
 cdef enum:
@@ -37,27 +35,21 @@ cdef bint is_evictable(Entry* entry, void* context) noexcept nogil:
     if not is_held and not atomic_get(&file.is_dirty):
         return True
     pthread_mutex_lock(&file.lock)
-    cdef bint has_descriptors = file.descriptors[<int>READING] >= 0 or file.descriptors[<int>WRITING] >= 0
+    cdef bint has_writer = file.writer >= 0
     pthread_mutex_unlock(&file.lock)
-    if has_descriptors and sweep.trims < TRIMS_PER_BUCKET:
+    if (has_writer or atomic_get(&file.is_uncached)) and sweep.trims < TRIMS_PER_BUCKET:
         sweep.to_trim[sweep.trims] = hold_file(file)
         sweep.trims += 1
     return False
 
 
 cdef void trim(File* file) noexcept nogil:
-    """Leave only the O_PATH descriptor. A dirty file is synced while a COMMIT can still learn of a failure."""
-    cdef int reader = -1
+    """Leave only one descriptor. A dirty file is synced while a COMMIT can still learn of a failure."""
     if atomic_get(&file.is_dirty):
         sync_file(file, atomic_get(&file.syncs_failed))
     close_clean_writer(file)
-    pthread_mutex_lock(&file.lock)
-    if file.in_flight[<int>READING] == 0:
-        reader = file.descriptors[<int>READING]
-        file.descriptors[<int>READING] = -1
-    pthread_mutex_unlock(&file.lock)
-    drop_if_uncached(file, reader)
-    close_counted(reader)
+    drop_if_uncached(file, file.path_descriptor)
+    atomic_set(&file.is_uncached, False)
 
 
 cdef void evict_bucket(size_t bucket, int64_t unused_since) noexcept nogil:

@@ -30,9 +30,11 @@ cdef struct Grant:
 cdef struct File:
     Entry entry
     FileKey key
+    # O_PATH, until the first read makes it a readable one under the same number.
     int path_descriptor
     uint32_t format
     int64_t last_used
+    int64_t is_readable
     int64_t is_open
     int64_t is_unlinked
     int64_t hidden_links
@@ -41,7 +43,7 @@ cdef struct File:
 
     # `lock` guards this group, and is never held across a wait.
     pthread_mutex_t lock
-    int descriptors[2]
+    int writer
     int64_t in_flight[2]
     uint32_t denied_share
     Grant grants[GRANTS_PER_FILE]

@@ -64,7 +64,7 @@ cdef int adopt_file(int path_descriptor, const FileKey* key, File** adopted) noe
     file.path_descriptor = path_descriptor
     file.format = stat.st_mode & S_IFMT
     file.last_used = monotonic_now()
-    file.descriptors[<int>READING] = file.descriptors[<int>WRITING] = -1
+    file.writer = -1
     pthread_mutex_init(&file.lock, NULL)
     pthread_mutex_init(&file.sync_lock, NULL)
     adopted[0] = <File*>insert(&file_table, &file.entry, &file.key, key_length(key))
@@ -80,14 +80,14 @@ cdef void close_counted(int descriptor) noexcept nogil:
 
 
 cdef void drop_if_uncached(const File* file, int descriptor) noexcept nogil:
-    if descriptor >= 0 and atomic_get(&file.is_uncached):
+    if atomic_get(&file.is_uncached):
         posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED)
 
 
 cdef void destroy_file(File* file) noexcept nogil:
-    drop_if_uncached(file, file.descriptors[<int>READING])
-    close_counted(file.descriptors[<int>READING])
-    close_counted(file.descriptors[<int>WRITING])
+    if file.is_readable:
+        drop_if_uncached(file, file.path_descriptor)
+    close_counted(file.writer)
     close_counted(file.path_descriptor)
     free(file.cache_notes)
     free(file)

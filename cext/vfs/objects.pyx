@@ -130,7 +130,7 @@ cdef class Object:
         """Whether the server holds a writable descriptor."""
         cdef File* file = file_in(self)
         pthread_mutex_lock(&file.lock)
-        cdef bint has_writer = file.descriptors[<int>WRITING] >= 0
+        cdef bint has_writer = file.writer >= 0
         pthread_mutex_unlock(&file.lock)
         return has_writer
 

@@ -43,7 +43,7 @@ def share_out(limit: int, threads: Threads) -> Budget:
     rest = limit - _FIXED - _PER_THREAD * thread_count - 2 * (connections + pipes * threads.protocol)
     if rest < _LEAST_FOR_FILES:
         raise StartupError(f"a limit of {limit} descriptors is too low for these threads; raise it with ulimit -n")
-    # A delegated file takes one for its lease, and keeps two of those for files.
+    # A delegated file takes one for its lease, and keeps one of those for files.
     delegations = min(_MOST_DELEGATIONS, rest // 6)
-    for_locks = min(_MOST_FOR_LOCKS, rest // 6)
+    for_locks = min(_MOST_FOR_LOCKS, rest // 12)
     return Budget(connections, pipes, delegations, for_locks, min(rest - delegations - for_locks, _MOST_FOR_FILES))

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Annotated
 
-from fusionpy.xdr.codec import I64, U32, U64, AtMost, Record, Scalar
+from fusionpy.xdr.codec import I64, U32, U64, AtMost, Exactly, Record
 from fusionpy.xdr.constants import Nfs
 
-Verifier = Annotated[bytes, Scalar("8s")]
-SessionId = Annotated[bytes, Scalar(f"{Nfs.SESSION_ID_BYTES}s")]
+Verifier = Annotated[bytes, Exactly(8)]
+SessionId = Annotated[bytes, Exactly(Nfs.SESSION_ID_BYTES)]
 OwnerName = Annotated[bytes, AtMost(Nfs.MAX_OPAQUE)]
 Bitmap = Annotated[list[U32], AtMost(16)]
 
@@ -18,7 +18,7 @@ class Nothing(Record):
 
 class Stateid(Record):
     sequence: U32
-    other: Annotated[bytes, Scalar(f"{Nfs.STATEID_OTHER_BYTES}s")]
+    other: Annotated[bytes, Exactly(Nfs.STATEID_OTHER_BYTES)]
 
 
 class StateOwner(Record):

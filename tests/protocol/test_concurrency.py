@@ -180,3 +180,23 @@ def test_writers_stuck_on_one_file_leave_the_data_pool_to_others(server, client,
         server.wait_for(data_queue=15)
         assert other.on(large, ops.read(0, MIB), ops.getfh())[Op.READ].data == block(0)
     assert [call.wait().value.count for call in calls] == [64 * KIB] * 16
+
+
+@pytest.mark.transports("tcp")
+def test_stable_writes_that_wait_together_share_flushes(server, client, volume, folder, file):
+    writes = [ops.write(number * KIB, block(number, KIB), stable=Stable.FILE_SYNC) for number in range(60)]
+    client.on(file, ops.write(0, b"opened"), ops.commit()).checked()
+    before = server.counters()["syncs"]
+    with frozen(volume):
+        calls = [client.send(client.prepare(ops.putfh(file), write, slot=slot)) for slot, write in enumerate(writes)]
+        server.wait_for(requests=len(writes))
+    assert [call.wait().value[:2] for call in calls] == [(KIB, Stable.FILE_SYNC)] * len(writes)
+    assert 1 <= server.counters()["syncs"] - before <= 8
+    assert (folder / "file").read_bytes() == b"".join(block(number, KIB) for number in range(60))
+
+
+def test_each_stable_write_in_turn_gets_a_flush_of_its_own(server, client, file):
+    before = server.counters()["syncs"]
+    steps = [ops.write(0, b"x", stable=Stable.DATA_SYNC), ops.write(1, b"y"), ops.commit()] * 2
+    client.on(file, *steps).checked()
+    assert server.counters()["syncs"] - before >= 4

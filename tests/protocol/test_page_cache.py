@@ -91,14 +91,15 @@ class TestAnExportThatKeepsNoCache:
     def client(self, start_server, new_client, folder):
         return new_client(start_server(export(folder, cache=False)))
 
-    def test_a_scan_leaves_only_its_window_and_at_last_nothing(self, client, folder, model):
+    def test_a_scan_leaves_only_its_window_and_drops_that_when_idle(self, client, folder, model):
         small = folder / "small"
         small.write_bytes(b"small")
         evict(small)
         assert client.on(client.handle(small), ops.read(0, 9)).value.data == b"small"
         read_blocks(client, client.handle(model), range(BLOCKS))
         assert resident_mib(model) < BLOCKS * 0.6
-        eventually(lambda: resident_mib(model) == resident_mib(small) == 0)
+        # The network stack may hold on to the last pages that were spliced.
+        eventually(lambda: resident_mib(model) < 8 and resident_mib(small) == 0)
 
     def test_a_checkpoint_leaves_nothing_once_committed(self, client, folder):
         handle, _ = client.create(client.handle(folder), "checkpoint")
