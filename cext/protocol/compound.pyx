@@ -145,10 +145,10 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     if status == wire.STATUS_OK and row.step != NULL:
         status = row.step(request, worker)
     compound.wants_decision = status == outcomes.ASK_FRONT_END
+    if status > 0 or compound.wants_decision:
+        rewind(&request.reply, compound.result_at + RESULT_HEADER)
     if compound.wants_decision or (status == wire.STATUS_OK and row.is_front_end):
         return outcomes.MOVE_TO_FRONT_END
-    if status > 0:
-        rewind(&request.reply, compound.result_at + RESULT_HEADER)
     return status
 
 
