@@ -2,7 +2,10 @@ project(
   'fusionpy',
   'c',
   'cython',
-  version: '0.1.0',
+  version: run_command(
+    'sed', '-n', 's/^__version__ = "\\(.*\\)"$/\\1/p', 'fusionpy/__init__.py',
+    check: true,
+  ).stdout().strip(),
   meson_version: '>=1.3',
   default_options: ['buildtype=release', 'optimization=2'],
 )

@@ -50,3 +50,18 @@ def test_low_locked_memory_limit_is_an_error_with_its_remedy(new_server):
     line = failed_start(new_server(f"--bind={ADDRESS}", launcher=WITH_LITTLE_LOCKED_MEMORY))
     assert "64" in line
     assert "ulimit -l" in line
+
+
+def test_reserved_huge_pages_hold_the_buffers(guest, new_server, mount):
+    def count(name):
+        return int(guest.run(f"cat /sys/kernel/mm/hugepages/hugepages-2048kB/{name}").stdout)
+
+    guest.run("cd /proc/sys/vm; sync; echo 3 >drop_caches; echo 1 >compact_memory; echo 160 >nr_hugepages")
+    try:
+        server = new_server(f"--bind={ADDRESS}")
+        server.start()
+        assert count("free_hugepages") < count("nr_hugepages")
+        copy = f"{mount(server, 'rdma').path}/copy"
+        guest.run(f"dd if=/bin/bash of={copy} bs=1M oflag=direct; dd if={copy} bs=1M iflag=direct | cmp - /bin/bash")
+    finally:
+        guest.run("echo 0 >/proc/sys/vm/nr_hugepages")

@@ -1,7 +1,11 @@
 """Protocol threads go to the NUMA nodes of the RDMA cards."""
 
+import os
+from pathlib import Path
+
 import pytest
 
+from fusionpy._native.transport import threads
 from fusionpy.server.placement import Place, plan
 
 ALL_CORES = set(range(16))
@@ -44,3 +48,20 @@ def test_only_usable_cores_count(host):
     sysfs = host((1, "4: ACTIVE"))
     assert plan(2, {0, 4, 5}, sysfs) == [Place(1, frozenset({4, 5}))] * 2
     assert plan(3, {0, 4, 5}, sysfs) == [None] * 3
+
+
+def test_a_placed_thread_runs_on_its_cores_and_prefers_its_nodes_memory():
+    own_cores = os.sched_getaffinity(0)
+    core = max(own_cores)
+    threads.start([Place(0, frozenset({core})), None], 0)
+    try:
+        tasks = [task for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text() == "protocol\n"]
+        cores = [os.sched_getaffinity(int(task.name)) for task in tasks]
+        policies = Path("/proc/self/numa_maps").read_text()
+    finally:
+        threads.close_connections()
+        threads.join()
+        threads.release()
+    assert sorted(cores, key=len) == [{core}, own_cores]
+    assert os.sched_getaffinity(0) == own_cores
+    assert policies.count("prefer:0") == 1
