@@ -1,6 +1,6 @@
 """GETATTR, and the one encoder of attributes, which READDIR and VERIFY share."""
 
-from libc.stdint cimport INT32_MAX, INT64_MAX, uint8_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t, uint8_t
 from libc.string cimport memset
 from posix.stat cimport S_IFBLK, S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFSOCK, struct_stat
 from posix.time cimport timespec
@@ -9,6 +9,7 @@ cimport wire
 from fusionpy._native.protocol.context cimport examine_current, may_wait as worker_may_wait, native_step
 from fusionpy._native.protocol.model cimport MAX_IO, MEDIUM_IO
 from fusionpy._native.protocol.requests cimport reserve_reply
+from fusionpy._native.protocol.stateids cimport change_at_grant, get_stateid
 from fusionpy._native.support.cursor cimport get32, patch32, put32, put64, put_opaque, put_raw, take
 from fusionpy._native.support.jobs cimport Worker
 from fusionpy._native.support.linux cimport NAME_MAX, NANOSECONDS, fstatvfs, major, minor
@@ -269,6 +270,22 @@ cdef int put_current_attributes(
     return wire.STATUS_OK
 
 
+cdef int mind_overtaken_delegation(Request* request) noexcept nogil:
+    """Linux sends GETATTR before DELEGRETURN, and takes the change value for that of the data it has cached.
+
+    It does so even if the delegation was revoked. So where the file has changed under the delegation, it gets
+    a value that it will never see again.
+    """
+    cdef Cursor following = request.call
+    cdef Attempt attempt
+    if get32(&following) != wire.OP_DELEGRETURN or request.compound.current.file == NULL:
+        return wire.STATUS_OK
+    cdef int status = examine_current(request, &attempt)
+    if status == wire.STATUS_OK and change_at_grant(get_stateid(&following)) != <int64_t>change_of(attempt.status):
+        request.file_status.change_must_not_repeat = True
+    return status
+
+
 cdef int getattr_step(Request* request, Worker* worker) noexcept nogil:
     cdef Mask mask
     cdef int status = get_mask(request, &mask)
@@ -276,7 +293,10 @@ cdef int getattr_step(Request* request, Worker* worker) noexcept nogil:
         return status
     if has(&mask, wire.ATTRIBUTE_ACL):
         return reserve_reply(request, worker, MEDIUM_IO) or ASK_FRONT_END
-    return put_current_attributes(request, &request.reply, &mask, Bytes(NULL, 0), worker_may_wait(worker))
+    return (
+        mind_overtaken_delegation(request)
+        or put_current_attributes(request, &request.reply, &mask, Bytes(NULL, 0), worker_may_wait(worker))
+    )
 
 
 GETATTR = native_step(getattr_step)

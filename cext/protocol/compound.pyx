@@ -218,7 +218,7 @@ cdef void suspend(Request* request, Worker* worker, int outcome) noexcept nogil:
         elif outcome == outcomes.MOVE_TO_SWITCH_USER:
             place = METADATA_POOL
             request.job.group = request.connection
-            request.job.is_brief = True
+            request.job.batch = 1
         push(&worker.outbound[<int>place], &request.job)
 
 

@@ -206,6 +206,7 @@ cdef int readdir(Request* request, Worker* worker) noexcept nogil:
     listing.out = out
     listing.needs_status = overlaps(&listing.mask, &needing_status)
     listing.entries = 0
+    listing.status.change_must_not_repeat = False
     listing.subject = Subject(
         &listing.status, NULL, &listing.key, &listing.space, 0, request.compound.minor_version, Bytes(NULL, 0)
     )

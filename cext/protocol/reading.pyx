@@ -19,11 +19,11 @@ from fusionpy._native.support.cursor cimport (
 from fusionpy._native.support.jobs cimport DATA_POOL, PROTOCOL_THREAD, Worker
 from fusionpy._native.support.linux cimport PATH_MAX, RWF_NOWAIT, preadv2, readlinkat
 from fusionpy._native.vfs.access cimport Attempt, begin_io, end_io
-from fusionpy._native.vfs.files cimport READING
+from fusionpy._native.vfs.files cimport READING, File
 from fusionpy._native.vfs.outcomes cimport (
     MOVE_TO_DATA_POOL, MOVE_TO_METADATA_POOL, last_status,
 )
-from fusionpy._native.vfs.page_cache cimport is_cached, note_read
+from fusionpy._native.vfs.page_cache cimport note_read, splices_at_once
 from fusionpy._native.vfs.pipes cimport fill_pipe
 
 cdef enum:
@@ -81,10 +81,11 @@ cdef int copy_from_file(Cursor* out, int descriptor, uint64_t offset, size_t* co
 cdef int put_data(Request* request, Worker* worker, int descriptor, uint64_t offset, size_t count) noexcept nogil:
     cdef size_t header_at = request.reply.at
     cdef size_t got = count
+    cdef File* file = request.compound.current.file
     cdef int status
     take(&request.reply, READ_HEADER)
     if request.pipe != NULL and can_splice(request, offset, count):
-        if worker.place != DATA_POOL and not is_cached(descriptor, offset, count):
+        if worker.place != DATA_POOL and not splices_at_once(file, &request.file_status, offset, count):
             return MOVE_TO_DATA_POOL
         status = fill_pipe(request.pipe, descriptor, offset, count)
         got = request.pipe.held

@@ -1,4 +1,4 @@
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int64_t, uint32_t
 
 from fusionpy._native.protocol.model cimport Request, StateidValue
 from fusionpy._native.support.cursor cimport Cursor
@@ -12,3 +12,4 @@ cdef int check_stateid(
 cdef int check_io_stateid(
     const Request* request, StateidValue value, const File* file, Direction direction, bint* has_open
 ) noexcept nogil
+cdef int64_t change_at_grant(StateidValue value) noexcept nogil

@@ -1,6 +1,6 @@
 """The stateids that the front end has handed out, and the one check of them (RFC 8881 section 8.2.4)."""
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
 
@@ -20,6 +20,8 @@ cdef struct State:
     int64_t share
     # The status that any use gets, once the state has been revoked.
     int64_t refusal
+    # For a delegation: the change attribute when it was granted.
+    int64_t granted_change
 
 cdef Table state_table
 open_table(&state_table, 1 << 16)
@@ -90,6 +92,16 @@ cdef int check_io_stateid(
     return wire.STATUS_OPENMODE if direction == WRITING and not has_open[0] else wire.STATUS_OK
 
 
+cdef int64_t change_at_grant(StateidValue value) noexcept nogil:
+    """0 unless the stateid is a delegation's, revoked or not."""
+    cdef State* state = <State*>find(&state_table, value.other, sizeof(value.other))
+    if state == NULL:
+        return 0
+    cdef int64_t change = atomic_get(&state.granted_change)
+    release_state(state)
+    return change
+
+
 cdef class PublishedState:
     """Protocol threads accept the stateid from its creation until `withdraw`."""
 
@@ -114,6 +126,9 @@ cdef class PublishedState:
     def update(self, uint32_t sequence, uint32_t share):
         atomic_set(&self.state.share, share)
         atomic_set(&self.state.sequence, sequence)
+
+    def set_granted_change(self, uint64_t change):
+        atomic_set(&self.state.granted_change, change)
 
     def revoke(self, int status):
         atomic_set(&self.state.refusal, status)

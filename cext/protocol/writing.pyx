@@ -41,7 +41,7 @@ cdef int queue_for_sync(Request* request, int64_t failed_before) noexcept nogil:
     cdef File* file = request.compound.current.file
     request.compound.sync = PendingSync(True, atomic_get(&file.syncs_begun), failed_before)
     request.job.group = &file.sync_lock
-    request.job.is_brief = False
+    request.job.batch = request.compound.sync.begun_before + 1
     return MOVE_TO_DATA_POOL
 
 
@@ -98,7 +98,7 @@ cdef int write(Request* request, Worker* worker) noexcept nogil:
     if worker.place != DATA_POOL:
         # The kernel lets in one buffered write to a file at a time, so a second thread would only spin or wait.
         request.job.group = compound.current.file
-        request.job.is_brief = data.length <= LARGEST_BATCHED_WRITE
+        request.job.batch = data.length <= LARGEST_BATCHED_WRITE
         return MOVE_TO_DATA_POOL
     cdef int status = (
         finish_sync(compound) if compound.sync.is_pending else store(request, worker, stateid, offset, data, must_sync)

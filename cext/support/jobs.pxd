@@ -19,10 +19,10 @@ cdef struct Job:
     JobFunction run
     # The mailbox of the protocol thread that the job belongs to.
     void* home
-    # In a pool, jobs with the same non-null group run on one thread at a time.
+    # A pool thread takes neighbours with the same non-null group. In the data pool no other thread runs it meanwhile.
     const void* group
-    # Neighbours in a group that are brief run together, and are passed on together.
-    bint is_brief
+    # Those that also have the same non-zero `batch` run together, and are passed on together.
+    int64_t batch
 
 cdef struct Queue:
     Job* first

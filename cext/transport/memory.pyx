@@ -47,11 +47,11 @@ cdef bint map_shares(list nodes, size_t share, int flags) except -1:
     return True
 
 
-cdef size_t map_buffers(list nodes, size_t bytes_each) except 0:
+cdef size_t map_buffers(list nodes, size_t bytes_each, bint may_take_reserved) except 0:
     """Map a share for each entry of `nodes`, which is a node or None. Return the size of a share."""
     cdef size_t share = (bytes_each + HUGE_PAGE - 1) & ~(HUGE_PAGE - 1)
     # Reserved pages are all taken now, when a cgroup's limit on them is an error and not yet a SIGBUS.
-    if map_shares(nodes, share, MAP_HUGETLB | HUGE_PAGE_BITS << MAP_HUGE_SHIFT):
+    if may_take_reserved and map_shares(nodes, share, MAP_HUGETLB | HUGE_PAGE_BITS << MAP_HUGE_SHIFT):
         if madvise(buffer_memory, buffer_memory_size, MADV_POPULATE_WRITE) == 0:
             return share
         unmap_buffers()

@@ -250,11 +250,11 @@ cdef start_thread(ProtocolThread* thread, uint8_t* share, size_t pipes, place):
     pthread_setname_np(thread.handle, b"protocol")
 
 
-def start(places, size_t pipes_per_thread):
+def start(places, size_t pipes_per_thread, bint has_rdma):
     """Start a thread for each place, which has a NUMA `node` and its `cores`, or is None."""
     global threads, thread_count
     nodes = [None if place is None else place.node for place in places]
-    cdef size_t share = memory.map_buffers(nodes, thread_memory_size())
+    cdef size_t share = memory.map_buffers(nodes, thread_memory_size(), has_rdma)
     threads = <ProtocolThread*>calloc(len(places), sizeof(ProtocolThread))
     if threads == NULL:
         raise MemoryError

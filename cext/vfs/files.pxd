@@ -34,6 +34,7 @@ cdef struct File:
     int path_descriptor
     uint32_t format
     int64_t last_used
+    int64_t found_cold_at
     int64_t is_readable
     int64_t is_open
     int64_t is_unlinked
@@ -63,6 +64,7 @@ cdef struct FileStatus:
     struct_stat stat
     # The kernel's coarse clock, just before the stat.
     int64_t taken_at
+    bint change_must_not_repeat
 
 cdef Table file_table
 cdef int64_t descriptors_open

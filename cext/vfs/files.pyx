@@ -102,6 +102,7 @@ cdef int reopen(const File* file, int flags) noexcept nogil:
 
 cdef int read_status(int descriptor, FileStatus* status) noexcept nogil:
     status.taken_at = read_clock(CLOCK_REALTIME_COARSE)
+    status.change_must_not_repeat = False
     return last_status() if stat_descriptor(descriptor, &status.stat) else wire.STATUS_OK
 
 
@@ -127,7 +128,7 @@ cdef uint64_t change_of(const FileStatus* status) noexcept nogil:
         could_repeat = -NANOSECONDS < age < NANOSECONDS
     else:
         could_repeat = not ctime_is_fine_grained and -NANOSECONDS < age <= 0
-    if could_repeat:
+    if could_repeat or status.change_must_not_repeat:
         return ctime + 1 + atomic_add(&invented_changes, 1) % INVENTED_CHANGE_RANGE
     return ctime
 

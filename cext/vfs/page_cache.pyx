@@ -9,12 +9,13 @@ from posix.fcntl cimport O_RDONLY
 from posix.uio cimport iovec
 from posix.unistd cimport _SC_PAGESIZE, close, sysconf
 
-from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
+from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_note, atomic_set
 from fusionpy._native.support.jobs cimport DATA_POOL, Job, push
 cimport fusionpy._native.support.linux as linux
 from fusionpy._native.support.linux cimport pthread_mutex_lock, pthread_mutex_unlock
 from fusionpy._native.vfs.credentials cimport act_with_privilege
-from fusionpy._native.vfs.files cimport File, hold_file, release_file, reopen
+from fusionpy._native.vfs.files cimport has_settled, hold_file, release_file, reopen
+from fusionpy._native.vfs.pools cimport background_group
 from fusionpy._native.vfs.streams cimport Range, Streams, follow_read, next_gap, take_due
 
 cdef enum:
@@ -48,25 +49,36 @@ cdef bint has_all_pages(int descriptor, int64_t offset, int64_t count) noexcept 
     return linux.count_cached_pages(descriptor, offset, count) > (offset + count - 1) // page_size - offset // page_size
 
 
-cdef bint is_cached(int descriptor, int64_t offset, int64_t count) noexcept nogil:
-    """Whether splicing the range would not wait: its pages are there, the last is filled, and no writer is at work."""
+cdef bint splices_at_once(File* file, const FileStatus* status, int64_t offset, int64_t count) noexcept nogil:
+    """Whether splicing the range is all but sure not to wait. It cannot be told to fail instead.
+
+    It waits for a page that is being read, and for the lock of a writer.
+    """
     cdef uint8_t byte
     cdef iovec last = iovec(&byte, 1)
-    return (
-        has_all_pages(descriptor, offset, count)
-        and linux.preadv2(descriptor, &last, 1, offset + count - 1, linux.RWF_NOWAIT) == 1
-    )
+    cdef int64_t now = linux.monotonic_now()
+    if not has_settled(status) or now - atomic_get(&file.found_cold_at) < linux.NANOSECONDS:
+        return False
+    if (
+        has_all_pages(file.path_descriptor, offset, count)
+        and linux.preadv2(file.path_descriptor, &last, 1, offset + count - 1, linux.RWF_NOWAIT) == 1
+    ):
+        return True
+    atomic_note(&file.found_cold_at, now)
+    return False
 
 
-cdef void read_ahead(int descriptor, Range wanted) noexcept nogil:
+cdef bint read_ahead(int descriptor, Range wanted) noexcept nogil:
+    """Return whether any of it may have to come from the disk."""
     if has_all_pages(descriptor, wanted.start, wanted.end - wanted.start):
-        return
+        return False
     atomic_add(&bytes_read_ahead, wanted.end - wanted.start)
     cdef int64_t length
     while wanted.start < wanted.end:
         length = min(<int64_t>READ_AHEAD_STEP, wanted.end - wanted.start)
         linux.posix_fadvise(descriptor, wanted.start, length, linux.POSIX_FADV_WILLNEED)
         wanted.start += length
+    return True
 
 
 cdef void write_behind(int descriptor, Range dirty) noexcept nogil:
@@ -103,8 +115,8 @@ cdef bint act_once(Notes* notes, int descriptor) noexcept nogil:
     cdef bint has_work = wanted.end or dirty.end or must_drop
     notes.is_queued = has_work
     pthread_mutex_unlock(&notes.file.lock)
-    if wanted.end:
-        read_ahead(descriptor, wanted)
+    if wanted.end and read_ahead(descriptor, wanted):
+        atomic_note(&notes.file.found_cold_at, linux.monotonic_now())
     if dirty.end:
         write_behind(descriptor, dirty)
     if must_drop:
@@ -118,7 +130,7 @@ cdef void act_on_notes(Job* job, Worker* worker) noexcept nogil:
     # Its own descriptor, so that it holds up nothing that waits for clients' I/O. Without one the advice is lost.
     cdef int descriptor = -1 if act_with_privilege() else reopen(file, O_RDONLY)
     if act_once(notes, descriptor):
-        # Behind the others, so that busy files cannot keep all the threads.
+        # Other files get their turn first.
         push(&worker.outbound[<int>DATA_POOL], job)
     else:
         release_file(file)
@@ -150,6 +162,7 @@ cdef void unlock_notes(const Target* target, int64_t moved, bint is_due, Worker*
         notes.is_queued = True
         notes.file = hold_file(target.file)
         notes.job.run = act_on_notes
+        notes.job.group = background_group(target.file.entry.hash)
         push(&worker.outbound[<int>DATA_POOL], &notes.job)
     pthread_mutex_unlock(&target.file.lock)
 
@@ -172,6 +185,11 @@ cdef void note_write(const Target* target, int64_t offset, int64_t count, int64_
             notes.appended.start = size
         notes.appended.end = end
     unlock_notes(target, count, has_dirty_step(notes), worker)
+
+
+def prefetch(int descriptor, int64_t offset, int64_t length):
+    with nogil:
+        read_ahead(descriptor, Range(offset, offset + length))
 
 
 def counters():

@@ -41,8 +41,13 @@ cdef struct Pool:
 cdef Pool data_pool, metadata_pool
 
 
+cdef const void* background_group(size_t hash) noexcept nogil:
+    """A group for work that no reply waits for. All of these together take at most half of the data pool."""
+    return &data_pool.threads[hash % max(<size_t>1, data_pool.thread_count // 2)]
+
+
 cdef PoolThread* runner_of(Pool* pool, const void* group) noexcept nogil:
-    if group != NULL:
+    if group != NULL and pool == &data_pool:
         for index in range(pool.thread_count):
             if pool.threads[index].group == group:
                 return &pool.threads[index]
@@ -96,6 +101,8 @@ cdef void find_work(Pool* pool, PoolThread* thread) noexcept nogil:
             pool.idle_threads -= 1
     thread.group = thread.followers.first.group
     while thread.group != NULL and pool.jobs.first != NULL and pool.jobs.first.group == thread.group:
+        if thread.followers.length == LARGEST_BATCH:
+            break
         push(&thread.followers, pop(&pool.jobs))
 
 
@@ -110,7 +117,7 @@ cdef Queue take_batch(PoolThread* thread) noexcept nogil:
     if thread.followers.first == NULL:
         find_work(pool, thread)
     while thread.followers.first != NULL and batch.length < LARGEST_BATCH:
-        if batch.length and not (batch.first.is_brief and thread.followers.first.is_brief):
+        if batch.length and (batch.first.batch == 0 or thread.followers.first.batch != batch.first.batch):
             break
         push(&batch, pop(&thread.followers))
     unlock_and_wake(pool)

@@ -124,7 +124,7 @@ def _current_attributes(call: Call, bits: Collection[int]) -> Attributes:
 async def setattr_(service: Service, call: Call, arguments: wire.SetAttributes) -> wire.SetAttributesResult:
     new, file = read_new_attributes(call, arguments.attributes, SETTABLE), call.current
     # The stateid matters only to a change of size (RFC 8881 section 18.30.3).
-    has_open = new.size is not None and permit_io(service, call, arguments.stateid, file, writing=True)
+    has_open = (lambda: False) if new.size is None else permit_io(service, call, arguments.stateid, file, writing=True)
     async with changing(service, file):
         await service.workers.run(set_attributes, file, new, call.caller, has_open)
     return wire.SetAttributesResult(bitmap_of(bits_of(arguments.attributes.mask)))

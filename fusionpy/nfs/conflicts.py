@@ -1,21 +1,23 @@
 """Clears other clients' state out of the way of I/O and of changes to a file."""
 
 import contextlib
+import functools
 import time
 from collections.abc import AsyncIterator
 
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs.service import Restart, Service
+from fusionpy.vfs.attributes import OpenCheck
 from fusionpy.xdr.common import Nothing, Stateid
 from fusionpy.xdr.constants import Op, Share, Status
 from fusionpy.xdr.status import NfsError
 
 
-def permit_io(service: Service, call: Call, stateid: Stateid, file: Object, *, writing: bool) -> bool:
-    """Check the file's type and the stateid as READ or WRITE would. Return whether it stands for an open."""
-    has_open = call.check_io_stateid(stateid, file, writing)
-    if not has_open:
+def permit_io(service: Service, call: Call, stateid: Stateid, file: Object, *, writing: bool) -> OpenCheck:
+    """Check the file's type and the stateid as READ or WRITE would. Return a check for a worker to repeat."""
+    has_open = functools.partial(call.check_io_stateid, stateid, file, writing)
+    if not has_open():
         _permit_io_without_open(service, file, writing)
     return has_open
 

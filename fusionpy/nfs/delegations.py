@@ -52,7 +52,7 @@ def offer(
     if any(each.change() != change for each, change in as_found):
         delegation.release()
         return refusal(arguments, _CONTENDED)
-    delegation.granted_in = call.slot
+    delegation.note_grant(call.slot, as_found[0][1])
     stateid = delegation.advance()
     # Nothing watched the file while the server was down, so a reclaimed delegation must come back.
     is_reclaimed = isinstance(arguments.claim, wire.Reclaim)

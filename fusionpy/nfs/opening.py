@@ -123,8 +123,13 @@ async def _make_way(service: Service, call: Call, target: _Target, opened: Open,
     """With the reservation published, outlast the I/O that it now denies; then truncate."""
     while target.file.share_in_flight() & deny:
         await asyncio.sleep(_POLL_SECONDS)
+
+    def has_open() -> bool:
+        if opened.is_released:
+            raise Restart
+        return bool(opened.share & _WRITE)
+
     if target.is_to_be_emptied:
-        has_open = bool(opened.share & _WRITE)
         await service.workers.run(set_attributes, target.file, NewAttributes(size=0), call.caller, has_open)
     if opened.is_released:
         raise Restart

@@ -93,10 +93,11 @@ class Server:
 
     async def _start_threads(self, started: contextlib.AsyncExitStack, share: budget.Budget) -> None:
         places = await asyncio.to_thread(placement.plan, self.config.threads.protocol, os.sched_getaffinity(0))
+        has_rdma = bool(await asyncio.to_thread(verbs_listener.device_names))
         started.push_async_callback(_stop_threads)
         try:
             pools.start(self.config.threads.data, self.config.threads.metadata)
-            threads.start(places, share.pipes_per_thread)
+            threads.start(places, share.pipes_per_thread, has_rdma)
         except OSError as error:
             raise StartupError(f"cannot start the threads: {error.strerror}; configure fewer") from error
 

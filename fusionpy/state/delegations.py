@@ -39,6 +39,10 @@ class Delegation(State):
     def is_held(self) -> bool:
         return self.file is not None
 
+    def note_grant(self, slot: tuple[bytes, int, int] | None, change: int) -> None:
+        self.granted_in = slot
+        self._published.set_granted_change(change)
+
     def revoke(self) -> None:
         """The stateid stays, to tell the client what happened, until the client frees it."""
         self._published.revoke(Status.DELEG_REVOKED)

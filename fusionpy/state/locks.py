@@ -1,5 +1,6 @@
 """Byte-range locks and their stateids (RFC 8881 sections 9.1 to 9.6)."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -58,18 +59,21 @@ class Holding:
 class LockedFile:
     """A file with lock stateids or waiters."""
 
-    __slots__ = ("holdings", "object", "queue", "states")
+    __slots__ = ("blockers", "holdings", "object", "queue", "states")
 
     def __init__(self, file: Object) -> None:
         self.object = file
         self.holdings: dict[Owner, Holding] = {}
         self.states: dict[Owner, dict[Open, LockState]] = {}
         self.queue = LockQueue()
+        # Who was in each waiter's way last time, so that a look at the queue need not search all the holders.
+        self.blockers: dict[Claim, Owner] = {}
 
-    def conflicts(self, claim: Claim) -> Iterator[Claim]:
-        """One lock of each other owner that is in the way."""
-        for owner, holding in self.holdings.items():
-            if owner != claim.owner and (held := holding.ranges.find_conflict(claim.range)):
+    def conflicts(self, claim: Claim, likeliest: Owner | None = None) -> Iterator[Claim]:
+        """One lock of each other owner that is in the way. That of `likeliest` comes first, and again later."""
+        first = [likeliest] if likeliest is not None and likeliest in self.holdings else []
+        for owner in itertools.chain(first, self.holdings):
+            if owner != claim.owner and (held := self.holdings[owner].ranges.find_conflict(claim.range)):
                 yield Claim(owner, held)
 
 
@@ -253,9 +257,15 @@ class LockTable:
         self._update_indexes(file)
 
     def _advance(self, file: LockedFile, now: float) -> None:
+        last_blockers, file.blockers = file.blockers, {}
+
         def is_blocked(claim: Claim) -> bool:
             # A lapsed holder goes when the waiter asks again.
-            return any(not self._clients.has_lapsed(held.owner.client, now) for held in file.conflicts(claim))
+            for held in file.conflicts(claim, last_blockers.get(claim)):
+                if not self._clients.has_lapsed(held.owner.client, now):
+                    file.blockers[claim] = held.owner
+                    return True
+            return False
 
         self._changed.discard(file)
         if called := file.queue.advance(is_blocked, now):

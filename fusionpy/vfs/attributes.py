@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from fusionpy._native.vfs.credentials import Caller
@@ -21,6 +21,9 @@ SAME_TIME: Time = (0, UNCHANGED)
 SAME_ID = -1
 _PSEUDO_FOLDER = FileAcls(PosixAcl.of_mode(0o555))
 
+# Whether the stateid stands for an open at this moment. It raises if the stateid is no longer good.
+OpenCheck = Callable[[], bool]
+
 
 @dataclass(slots=True)
 class NewAttributes:
@@ -36,10 +39,14 @@ class NewAttributes:
 
 
 @contextlib.contextmanager
-def io_descriptor(file: Object, caller: Caller, *, writing: bool, has_open: bool) -> Iterator[int]:
+def io_descriptor(file: Object, caller: Caller, *, writing: bool, has_open: OpenCheck) -> Iterator[int]:
     """Passes the checks of READ or WRITE, and counts as I/O in flight."""
-    descriptor = file.begin_io(writing, has_open, caller)
+    had_open = has_open()
+    descriptor = file.begin_io(writing, had_open, caller)
     try:
+        # Again, now that it counts as in flight: the open may have given way to another's reservation.
+        if has_open() != had_open:
+            raise NfsError(Status.BAD_STATEID)
         yield descriptor
     finally:
         file.end_io(writing)
@@ -69,7 +76,7 @@ def acls_to_store(new: NewAttributes, format: int, present_owner: int) -> FileAc
     return acl_mapping.to_posix(new.acl or [], format == stat.S_IFDIR, owner)
 
 
-def set_attributes(file: Object, new: NewAttributes, caller: Caller, has_open: bool) -> None:
+def set_attributes(file: Object, new: NewAttributes, caller: Caller, has_open: OpenCheck) -> None:
     acls = None if new.acl is None else acls_to_store(new, file.format, os.fstat(file.descriptor).st_uid)
     with made_stable(file):
         if new.size is not None:

@@ -34,7 +34,7 @@ def create(name: Name, kind: Kind, attributes: NewAttributes, caller: Caller) ->
     with made_stable(name.folder), _using_umask(umask), making as created:
         # The mode is not set again: that would undo an inherited ACL or set-group-id bit.
         rest = dataclasses.replace(attributes, mode=None, size=attributes.size or None)
-        set_attributes(created, rest, caller, has_open=True)
+        set_attributes(created, rest, caller, has_open=lambda: True)
     return created
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fusionpy._native.vfs import extents as native
+from fusionpy._native.vfs import page_cache
 from fusionpy._native.vfs.credentials import Caller
 from fusionpy._native.vfs.objects import Object
-from fusionpy.vfs.attributes import io_descriptor, made_stable
+from fusionpy.vfs.attributes import OpenCheck, io_descriptor, made_stable
 from fusionpy.xdr.constants import Status
 from fusionpy.xdr.status import NfsError
 
@@ -24,7 +25,7 @@ class Position:
     file: Object
     offset: int
     caller: Caller
-    has_open: bool
+    has_open: OpenCheck
 
     def reading(self) -> contextlib.AbstractContextManager[int]:
         return io_descriptor(self.file, self.caller, writing=False, has_open=self.has_open)
@@ -72,6 +73,6 @@ def seek(start: Position, whence: int) -> tuple[int, bool]:
 def prefetch(start: Position, length: int) -> None:
     """A length of 0 reaches to the end."""
     with start.reading() as descriptor:
-        if start.offset < os.fstat(descriptor).st_size:
-            length = min(length or _LONGEST_PREFETCH, _LONGEST_PREFETCH)
-            os.posix_fadvise(descriptor, start.offset, length, os.POSIX_FADV_WILLNEED)
+        length = min(length or _LONGEST_PREFETCH, _LONGEST_PREFETCH, os.fstat(descriptor).st_size - start.offset)
+        if length > 0:
+            page_cache.prefetch(descriptor, start.offset, length)

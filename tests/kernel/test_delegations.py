@@ -8,10 +8,11 @@ from support.guest_clients import (
     disconnect,
     finish_together,
     mount_both,
+    second_client_cut_off,
     wait_for_all,
     wait_until,
 )
-from support.guest_machine import ADDRESS
+from support.guest_machine import ADDRESS, ETHERNET_ADDRESS
 
 # An unanswered callback is given up after this long; a kernel lease and a delegation last longer still.
 STALL_SECONDS = 10
@@ -83,6 +84,20 @@ def test_edit_while_the_server_is_down_is_seen_by_holders(guest, server, mount, 
     # A holder learns of the restart only when it next calls.
     guest.run(f"stat -f {views.a} {views.b}")
     wait_until(lambda: guest.run(read_both, user=1001).stdout == "new\nnew\n", "both see the edit", 20)
+
+
+def test_holder_that_is_cut_off_loses_its_delegation_and_recovers(guest, new_server, mount):
+    server = new_server(f"--bind={ADDRESS}", f"--bind={ETHERNET_ADDRESS}", "--lease=10")
+    server.start()
+    views = mount_both(mount, server)
+    guest.run(f"echo old >{views.local}/file; cat {views.b}/file", user=1001)
+    assert delegated(guest, views.local) == {"file"}
+    with second_client_cut_off(guest):
+        guest.run(f"echo new >{views.a}/file", user=1001)
+    wait_until(lambda: guest.run(f"cat {views.b}/file", user=1001).stdout == "new\n", "B sees the edit")
+    guest.run(f"echo old >{views.local}/next; cat {views.b}/next", user=1001)
+    assert "next" in delegated(guest, views.local)
+    assert guest.run(f"echo new >{views.a}/next; cat {views.b}/next", user=1001).stdout == "new\n"
 
 
 def test_busy_readers_do_not_starve_a_writer(guest, server, mount, folder):

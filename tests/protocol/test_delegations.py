@@ -31,6 +31,17 @@ def test_a_delegation_outlives_its_open_and_serves_only_for_reading(holder, othe
     assert holder.on(file, ops.read(0, 4, stateid)).status == Status.BAD_STATEID
 
 
+@pytest.mark.parametrize("is_overtaken", [False, True])
+def test_the_change_value_sent_with_a_return_stands_only_for_an_unchanged_file(holder, folder, file, is_overtaken):
+    stateid = delegate(holder, file)
+    if is_overtaken:
+        (folder / "file").chmod(0o664)
+        # Past the clock tick in which every value is a new one.
+        time.sleep(0.05)
+    at_return = holder.on(file, ops.getattr("change"), ops.delegreturn(stateid)).checked()[Op.GETATTR]["change"]
+    assert (at_return != holder.attribute(file, "change")) == is_overtaken
+
+
 def test_a_delegation_lets_in_nobody_whom_the_mode_keeps_out(holder, folder, file):
     (folder / "file").chmod(0o600)
     stateid = delegate(holder, file)

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from support import ops
 from support.callbacks import CallbackOp
-from support.constants import MIB, Status
-from support.delegations import delegate
+from support.constants import MIB, Share, Status
+from support.delegations import delegate, next_recall
 from support.extent_ops import allocate, between, clone, copy, deallocate, io_advise, seek
 from support.volumes import loop_volume
 from support.xattr_ops import getxattr, listxattrs, removexattr, setxattr
@@ -79,3 +79,19 @@ def test_a_delegation_serves_for_reading_and_is_kept(client, new_client, folder)
     holder.compound(*between(source, target), clone(source_stateid=stateid), copy(source_stateid=stateid)).checked()
     assert holder.run(ops.test_stateid([stateid])) == [Status.OK]
     assert not holder.callbacks.received
+
+
+@pytest.mark.transports("tcp")
+@pytest.mark.parametrize(
+    "change", [lambda stateid: deallocate(0, 5, stateid), lambda stateid: ops.setattr(stateid, size=0)]
+)
+def test_a_change_that_waited_while_its_open_was_closed_is_refused(new_client, folder, here, file, change):
+    client = new_client(backchannel=True)
+    delegation = delegate(client, file)
+    opened = client.open(here, "file", Share.WRITE)
+    waiting = client.send(client.prepare(ops.putfh(file), change(opened.stateid), slot=1))
+    next_recall(client)
+    client.close(opened)
+    client.on(file, ops.delegreturn(delegation)).checked()
+    assert waiting.wait().status in (Status.BAD_STATEID, Status.DELAY)
+    assert (folder / "file").read_bytes() == b"0123456789"

@@ -53,7 +53,7 @@ def test_only_usable_cores_count(host):
 def test_a_placed_thread_runs_on_its_cores_and_prefers_its_nodes_memory():
     own_cores = os.sched_getaffinity(0)
     core = max(own_cores)
-    threads.start([Place(0, frozenset({core})), None], 0)
+    threads.start([Place(0, frozenset({core})), None], 0, False)
     try:
         tasks = [task for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text() == "protocol\n"]
         cores = [os.sched_getaffinity(int(task.name)) for task in tasks]
