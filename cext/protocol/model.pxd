@@ -57,6 +57,8 @@ cdef struct ProtocolThread:
     Connection* connections
     Connection* to_flush
     Connection* polled
+    size_t replies_in_turn
+    bint was_woken_promptly
     size_t closed_count
     int64_t connection_count
     int64_t waits

@@ -159,5 +159,6 @@ cdef void queue_reply(Request* request) noexcept nogil:
     release_call(request)
     if request.connection.replies.first == NULL:
         request.connection.idle_seconds = 0
+    request.connection.thread.replies_in_turn += 1
     push(&request.connection.replies, &request.job)
     schedule_flush(request.connection)

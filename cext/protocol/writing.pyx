@@ -10,9 +10,9 @@ from fusionpy._native.protocol.model cimport Compound, PendingSync, Request, Sta
 from fusionpy._native.protocol.stateids cimport check_io_stateid, get_stateid
 from fusionpy._native.support.atomics cimport atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Bytes, get32, get64, get_opaque, put32, put64
-from fusionpy._native.support.jobs cimport DATA_POOL, Worker
+from fusionpy._native.support.jobs cimport DATA_POOL, Clearance, Worker
 cimport fusionpy._native.vfs.durability as durability
-from fusionpy._native.vfs.access cimport Attempt, begin_io, end_io
+from fusionpy._native.vfs.access cimport Attempt, begin_checked_io, end_io, require_data_access
 from fusionpy._native.vfs.credentials cimport act_as
 from fusionpy._native.vfs.files cimport WRITING, File
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_DATA_POOL, last_status
@@ -50,20 +50,39 @@ cdef int finish_sync(Compound* compound) noexcept nogil:
     return durability.sync_since(compound.current.file, compound.sync.begun_before, compound.sync.failed_before)
 
 
+cdef int clear_writer(Request* request, bint has_open, Clearance* last) noexcept nogil:
+    """Writing moves the ctime, so no grant lasts. Instead a caller's writes in one batch share one check."""
+    cdef const File* file = request.compound.current.file
+    cdef Attempt attempt
+    cdef int status
+    if not (
+        last.file == file
+        and last.file_hash == file.entry.hash
+        and last.fingerprint == request.credential.fingerprint
+        and last.has_open == has_open
+    ):
+        status = examine_current(request, &attempt) or require_data_access(&attempt, WRITING, has_open)
+        if status:
+            return status
+        size = attempt.status.stat.st_size
+        last[0] = Clearance(file, file.entry.hash, request.credential.fingerprint, has_open, size)
+    return wire.STATUS_OK
+
+
 cdef int store(
     Request* request, Worker* worker, StateidValue stateid, uint64_t offset, Bytes data, bint must_sync
 ) noexcept nogil:
     cdef Compound* compound = &request.compound
     cdef File* file = compound.current.file
-    cdef Attempt attempt
+    cdef Attempt attempt = Attempt(file, NULL, &request.credential)
     cdef bint has_open
     cdef int descriptor
     cdef int status = (
         require_regular(&compound.current)
         or (wire.STATUS_FBIG if offset > <uint64_t>INT64_MAX - data.length else wire.STATUS_OK)
         or check_io_stateid(request, stateid, file, WRITING, &has_open)
-        or examine_current(request, &attempt)
-        or begin_io(&attempt, WRITING, has_open, True, &descriptor)
+        or clear_writer(request, has_open, &worker.clearance)
+        or begin_checked_io(&attempt, WRITING, has_open, True, &descriptor)
     )
     if status:
         return status
@@ -82,7 +101,8 @@ cdef int store(
     compound.has_file_status = False
     if status:
         return status
-    note_write(&compound.current, offset, compound.written, attempt.status.stat.st_size, worker)
+    note_write(&compound.current, offset, compound.written, worker.clearance.size, worker)
+    worker.clearance.size = max(worker.clearance.size, <int64_t>(offset + compound.written))
     return queue_for_sync(request, failed_syncs) if must_sync else wire.STATUS_OK
 
 

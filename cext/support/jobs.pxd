@@ -1,6 +1,6 @@
 # Work that moves between threads. A Job is the first member of whatever it stands for.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 cdef enum Place:
     PROTOCOL_THREAD
@@ -29,10 +29,19 @@ cdef struct Queue:
     Job* last
     size_t length
 
+# That a caller may write to a file. It holds for the rest of a batch, all of which was waiting before the check.
+cdef struct Clearance:
+    const void* file
+    uint64_t file_hash
+    uint64_t fingerprint
+    bint has_open
+    int64_t size
+
 # A thread that runs jobs. What it passes on collects in `outbound` and leaves in batches.
 cdef struct Worker:
     Place place
     Queue outbound[<int>PLACES]
+    Clearance clearance
     int64_t operations[OPCODE_LIMIT]
 
 

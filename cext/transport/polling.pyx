@@ -2,11 +2,26 @@
 
 from libc.stdint cimport int64_t
 
-from fusionpy._native.support.linux cimport CLOCK_MONOTONIC, read_clock, sched_yield
+from fusionpy._native.support.linux cimport CLOCK_MONOTONIC, epoll_wait, read_clock, sched_yield
 
 cdef enum:
     # Nanoseconds without work, after which a connection is waited for again. Longer than a round trip.
     LINGER = 50000
+
+
+cdef int wait_for_events(ProtocolThread* thread, epoll_event* events, int capacity, int milliseconds) noexcept nogil:
+    """A client that makes one call at a time, promptly, would spend much of its time on this thread's waking."""
+    cdef int64_t until = read_clock(CLOCK_MONOTONIC) + LINGER
+    cdef int count = 0
+    if milliseconds and thread.was_woken_promptly and thread.replies_in_turn == 1 and thread.requests.in_use == 0:
+        while count == 0 and read_clock(CLOCK_MONOTONIC) < until:
+            sched_yield()
+            count = epoll_wait(thread.poller, events, capacity, 0)
+    if count == 0:
+        count = epoll_wait(thread.poller, events, capacity, milliseconds)
+    thread.was_woken_promptly = read_clock(CLOCK_MONOTONIC) < until
+    thread.replies_in_turn = 0
+    return count
 
 
 cdef void keep_polling(Connection* connection, PollFunction poll) noexcept nogil:

@@ -20,13 +20,13 @@ from fusionpy._native.support.jobs cimport (
     PROTOCOL_THREAD, Job, JobFunction, Worker, pop, push, run_all, take_all,
 )
 from fusionpy._native.support.linux cimport (
-    EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLLIN, NANOSECONDS, epoll_create1, epoll_ctl, epoll_event, epoll_wait,
+    EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLLIN, NANOSECONDS, epoll_create1, epoll_ctl, epoll_event,
     monotonic_now, pthread_create, pthread_join, pthread_setname_np,
 )
 from fusionpy._native.support.mailbox cimport collect, open_mailbox, post
 cimport fusionpy._native.transport.memory as memory
 from fusionpy._native.transport.connections cimport close_connection
-from fusionpy._native.transport.polling cimport poll_connections
+from fusionpy._native.transport.polling cimport poll_connections, wait_for_events
 from fusionpy._native.transport.timeouts cimport close_stalled_connections
 from fusionpy._native.vfs.credentials cimport pin_identity
 from fusionpy._native.vfs.pipes cimport close_pipes, open_pipes
@@ -111,7 +111,7 @@ cdef void* serve(void* argument) noexcept nogil:
     sigfillset(&signals)
     pthread_sigmask(SIG_BLOCK, &signals, NULL)
     while not thread.is_stopping or thread.connections != NULL:
-        for index in range(epoll_wait(thread.poller, events, EVENTS_PER_BATCH, milliseconds_to_wait(thread))):
+        for index in range(wait_for_events(thread, events, EVENTS_PER_BATCH, milliseconds_to_wait(thread))):
             watch = <Watch*>events[index].data.ptr
             if watch == NULL:
                 run_all(collect(&thread.mailbox), &thread.worker)

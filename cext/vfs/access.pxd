@@ -14,4 +14,7 @@ cdef int make_readable(const Attempt* attempt) noexcept nogil
 cdef int begin_io(
     const Attempt* attempt, Direction direction, bint has_open, bint may_wait, int* descriptor
 ) noexcept nogil
+cdef int begin_checked_io(
+    const Attempt* attempt, Direction direction, bint has_open, bint may_wait, int* descriptor
+) noexcept nogil
 cdef void end_io(File* file, Direction direction) noexcept nogil

@@ -156,11 +156,19 @@ cdef int begin_io(
     const Attempt* attempt, Direction direction, bint has_open, bint may_wait, int* descriptor
 ) noexcept nogil:
     """Check the caller and count the I/O as in flight. On success `descriptor` is good until `end_io`."""
+    return (
+        require_data_access(attempt, direction, has_open)
+        or begin_checked_io(attempt, direction, has_open, may_wait, descriptor)
+    )
+
+
+cdef int begin_checked_io(
+    const Attempt* attempt, Direction direction, bint has_open, bint may_wait, int* descriptor
+) noexcept nogil:
+    """For a caller who has passed `require_data_access`. The attempt needs no status."""
     cdef File* file = attempt.file
     cdef uint32_t share = wire.SHARE_READ if direction == READING else wire.SHARE_WRITE
-    cdef int status = require_data_access(attempt, direction, has_open)
-    if status:
-        return status
+    cdef int status = wire.STATUS_OK
     pthread_mutex_lock(&file.lock)
     if not has_open and (file.denied_share & share or atomic_get(&in_grace)):
         status = ASK_FRONT_END

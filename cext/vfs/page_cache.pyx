@@ -27,6 +27,8 @@ cdef enum:
     # Writes overtake each other, so this much at the end of a growing file is left alone.
     WRITE_BEHIND_LAG = 8 << 20
     DROP_STEP = 32 << 20
+    # Nanoseconds for which reads that the disk was asked for may still be under way.
+    COLD_SPELL = 200000000
 
 # Guarded by its file's lock.
 cdef struct Notes:
@@ -57,7 +59,7 @@ cdef bint splices_at_once(File* file, const FileStatus* status, int64_t offset, 
     cdef uint8_t byte
     cdef iovec last = iovec(&byte, 1)
     cdef int64_t now = linux.monotonic_now()
-    if not has_settled(status) or now - atomic_get(&file.found_cold_at) < linux.NANOSECONDS:
+    if not has_settled(status) or now - atomic_get(&file.found_cold_at) < COLD_SPELL:
         return False
     if (
         has_all_pages(file.path_descriptor, offset, count)

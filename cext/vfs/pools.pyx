@@ -128,6 +128,7 @@ cdef void* work(void* argument) noexcept nogil:
     cdef PoolThread* thread = <PoolThread*>argument
     cdef Queue batch = take_batch(thread)
     while batch.length:
+        thread.worker.clearance.file = NULL
         run_all(batch, &thread.worker)
         hand_over(&thread.worker)
         batch = take_batch(thread)
