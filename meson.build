@@ -33,7 +33,7 @@ add_project_arguments(
 )
 
 extensions = {
-  'support': ['mailbox', 'table', 'xdr'],
+  'support': ['mailbox', 'memo', 'table', 'xdr'],
   'vfs': [
     'access',
     'credentials',
@@ -43,7 +43,6 @@ extensions = {
     'extents',
     'files',
     'handles',
-    'known_handles',
     'names',
     'objects',
     'outcomes',

@@ -105,10 +105,10 @@ def test_residency(
 
 @pytest.mark.parametrize("server_name", SERVERS)
 def test_checkpoint(server_name: str, rounds: Rounds, share: Share, generator: Generator, servers: ServerPool) -> None:
-    server = servers.get(server_name)
-
     def one_round() -> Figures:
-        result = write_checkpoint(share, generator, server)
+        # Ganesha's cache would lead it to the last round's files, which are replaced behind its back.
+        servers.stop_all()
+        result = write_checkpoint(share, generator, servers.get(server_name))
         assert all(result.commit_seconds)
         return result.transfer_figures() | {
             "total_mib": result.operations,

@@ -23,13 +23,13 @@ from fusionpy._native.support.linux cimport (
     AT_SYMLINK_NOFOLLOW, CLOCK_REALTIME_COARSE, DT_REG, DT_UNKNOWN, DTTOIF, dirent64, fstatat, getdents64, read_clock,
     struct_statvfs,
 )
+from fusionpy._native.support.memo cimport MEMO_VALUE_BYTES, Memo, open_memo, recall, remember
 from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.credentials cimport act_as
 from fusionpy._native.vfs.exports cimport Export, Node, served
 from fusionpy._native.vfs.files cimport (
-    File, FileKey, FileStatus, read_file_status, read_key, read_status, reopen,
+    File, FileKey, FileStatus, has_settled, memo_key, read_file_status, read_key, read_status, reopen,
 )
-from fusionpy._native.vfs.known_handles cimport recall_key, remember_key
 from fusionpy._native.vfs.names cimport is_hidden, open_child
 from fusionpy._native.vfs.outcomes cimport MOVE_TO_METADATA_POOL, last_status
 
@@ -41,6 +41,8 @@ cdef enum:
     TRAILER_BYTES = 8
     # Not a status: the reply has no room for the entry.
     FULL = -100
+    # What a memo has room for, after the length and the type. XFS needs 12 and ext4 8.
+    LONGEST_KNOWN_HANDLE = MEMO_VALUE_BYTES - 8
 
 cdef struct Listing:
     Cursor* out
@@ -51,6 +53,10 @@ cdef struct Listing:
     FileStatus status
     FileKey key
     struct_statvfs space
+
+# The kernel's handles of files that were listed.
+cdef Memo known_handles
+open_memo(&known_handles, 1 << 16, MEMO_VALUE_BYTES)
 
 # What a directory entry tells by itself.
 cdef Mask needing_status = mask_of(set(range(32 * MASK_WORDS)) - {
@@ -105,7 +111,9 @@ cdef bint recall_entry(Listing* listing, int folder, const dirent64* entry) noex
         return False
     if stat.st_ino != entry.d_ino or stat.st_dev != listing.subject.export.root.key.device:
         return False
-    return not has(&listing.mask, wire.ATTRIBUTE_FILEHANDLE) or recall_key(&listing.status, &listing.key)
+    if not has(&listing.mask, wire.ATTRIBUTE_FILEHANDLE):
+        return True
+    return recall(&known_handles, memo_key(&listing.status, 0), &listing.key.length)
 
 
 cdef int examine_entry(Listing* listing, int folder, const dirent64* entry) noexcept nogil:
@@ -124,8 +132,8 @@ cdef int examine_entry(Listing* listing, int folder, const dirent64* entry) noex
     status = read_status(descriptor, &listing.status)
     if status == wire.STATUS_OK and has(&listing.mask, wire.ATTRIBUTE_FILEHANDLE):
         status = read_key(descriptor, 0, &listing.key)
-        if status == wire.STATUS_OK and entry.d_type == DT_REG:
-            remember_key(&listing.status, &listing.key)
+        if status == wire.STATUS_OK and listing.key.length <= LONGEST_KNOWN_HANDLE and has_settled(&listing.status):
+            remember(&known_handles, memo_key(&listing.status, 0), &listing.key.length)
     close(descriptor)
     return status
 

@@ -2,21 +2,30 @@
 
 from libc cimport errno
 from libc.stdint cimport int64_t, uint32_t
-from libc.string cimport memset
 from posix.fcntl cimport O_CLOEXEC, O_RDONLY, O_WRONLY
 from posix.unistd cimport R_OK, W_OK, X_OK, close
 
 cimport wire
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.linux cimport (
-    AT_EACCESS, AT_EMPTY_PATH, NANOSECONDS, SYS_faccessat2, dup3, monotonic_now, nanoseconds_of,
+    AT_EACCESS, AT_EMPTY_PATH, NANOSECONDS, SYS_faccessat2, dup3, monotonic_now,
     pthread_mutex_lock, pthread_mutex_unlock, syscall,
 )
+from fusionpy._native.support.memo cimport Memo, MemoKey, open_memo, recall, remember
 cimport fusionpy._native.vfs.files as files
 from fusionpy._native.vfs.credentials cimport act_as, act_with_privilege
 from fusionpy._native.vfs.eviction cimport make_room
-from fusionpy._native.vfs.files cimport GRANTS_PER_FILE, READING, Grant, close_counted, has_settled, reopen
+from fusionpy._native.vfs.files cimport READING, close_counted, has_settled, memo_key, reopen
 from fusionpy._native.vfs.outcomes cimport ASK_FRONT_END, last_status
+
+# What the kernel answered for one credential, as R_OK, W_OK and X_OK bits.
+cdef struct Grant:
+    int asked
+    int allowed
+    int64_t expiry
+
+cdef Memo grants
+open_memo(&grants, 1 << 16, sizeof(Grant))
 
 # Covers what moves no ctime, such as a remount.
 cdef int64_t GRANT_LIFETIME = 30 * <int64_t>NANOSECONDS
@@ -27,24 +36,6 @@ cdef int64_t in_grace = False
 
 def set_grace(bint is_on):
     atomic_set(&in_grace, is_on)
-
-
-cdef Grant* find_grant(const Attempt* attempt) noexcept nogil:
-    """Call with the file locked. Makes an empty grant if there is none."""
-    cdef File* file = attempt.file
-    cdef int64_t ctime = nanoseconds_of(&attempt.status.stat.st_ctim)
-    cdef int64_t now = monotonic_now()
-    cdef uint32_t index
-    if file.grants_ctime != ctime or now > file.grants_expiry:
-        memset(file.grants, 0, sizeof(file.grants))
-        file.grants_ctime = ctime
-        file.grants_expiry = now + GRANT_LIFETIME
-    for index in range(GRANTS_PER_FILE):
-        if file.grants[index].fingerprint == attempt.credential.fingerprint:
-            return &file.grants[index]
-    file.next_grant = (file.next_grant + 1) % GRANTS_PER_FILE
-    file.grants[file.next_grant] = Grant(attempt.credential.fingerprint, 0, 0)
-    return &file.grants[file.next_grant]
 
 
 cdef int ask_kernel(const Attempt* attempt, int modes, int* allowed) noexcept nogil:
@@ -69,22 +60,20 @@ cdef int allowed_modes(const Attempt* attempt, int modes, int* allowed) noexcept
     if not has_settled(attempt.status):
         return ask_kernel(attempt, modes, allowed)
 
-    pthread_mutex_lock(&attempt.file.lock)
-    cdef Grant* grant = find_grant(attempt)
+    cdef MemoKey key = memo_key(attempt.status, attempt.credential.fingerprint)
+    cdef int64_t now = monotonic_now()
+    cdef Grant grant
+    if not recall(&grants, key, &grant) or now > grant.expiry:
+        grant = Grant(0, 0, now + GRANT_LIFETIME)
     cdef int unknown = modes & ~grant.asked
-    allowed[0] = modes & grant.allowed
-    pthread_mutex_unlock(&attempt.file.lock)
-    if not unknown:
-        return wire.STATUS_OK
-
-    cdef int status = ask_kernel(attempt, unknown, allowed)
-    if status == wire.STATUS_OK:
-        pthread_mutex_lock(&attempt.file.lock)
-        grant = find_grant(attempt)
+    cdef int status = ask_kernel(attempt, unknown, &grant.allowed) if unknown else wire.STATUS_OK
+    if status:
+        return status
+    if unknown:
         grant.asked |= unknown
-        grant.allowed |= allowed[0]
-        pthread_mutex_unlock(&attempt.file.lock)
-    return status
+        remember(&grants, key, &grant)
+    allowed[0] = modes & grant.allowed
+    return wire.STATUS_OK
 
 
 cdef int require_mode(const Attempt* attempt, int mode) noexcept nogil:

@@ -3,11 +3,11 @@ from posix.stat cimport struct_stat
 
 from fusionpy._native.support.atomics cimport atomic_add
 from fusionpy._native.support.linux cimport NANOSECONDS, nanoseconds_of, pthread_mutex_t
+from fusionpy._native.support.memo cimport MemoKey
 from fusionpy._native.support.table cimport Entry, Table
 
 cdef enum:
     MAX_KERNEL_HANDLE = 64
-    GRANTS_PER_FILE = 8
 
 cdef enum Direction:
     READING
@@ -19,12 +19,6 @@ cdef struct FileKey:
     uint32_t length
     int32_t type
     uint8_t bytes[MAX_KERNEL_HANDLE]
-
-# What the kernel answered for one credential, as R_OK, W_OK and X_OK bits.
-cdef struct Grant:
-    uint64_t fingerprint
-    uint8_t asked
-    uint8_t allowed
 
 # One for each file in use, whichever exports reach it.
 cdef struct File:
@@ -47,10 +41,6 @@ cdef struct File:
     int writer
     int64_t in_flight[2]
     uint32_t denied_share
-    Grant grants[GRANTS_PER_FILE]
-    uint32_t next_grant
-    int64_t grants_ctime
-    int64_t grants_expiry
     void* cache_notes
 
     # `sync_lock` is held across a sync.
@@ -85,6 +75,10 @@ cdef uint64_t change_of(const FileStatus* status) noexcept nogil
 cdef inline bint has_settled(const FileStatus* status) noexcept nogil:
     """Whether the ctime can stand for the file's state. A change sets it first, and may share it with the next."""
     return status.taken_at - nanoseconds_of(&status.stat.st_ctim) >= NANOSECONDS
+
+
+cdef inline MemoKey memo_key(const FileStatus* status, uint64_t detail) noexcept nogil:
+    return MemoKey(status.stat.st_dev, status.stat.st_ino, nanoseconds_of(&status.stat.st_ctim), detail)
 
 
 cdef inline File* hold_file(File* file) noexcept nogil:
