@@ -54,6 +54,8 @@ extensions = {
   ],
   'protocol': [
     'attributes',
+    'auditing',
+    'callers',
     'calls',
     'compound',
     'context',

@@ -81,6 +81,16 @@ cdef class Call:
         return take(&result, wire.NFS_SESSION_ID_BYTES)[:wire.NFS_SESSION_ID_BYTES], get32(&result), get32(&result)
 
     @property
+    def flavor(self):
+        return self.request().flavor
+
+    @property
+    def principal(self):
+        """The caller's Kerberos name, or no bytes."""
+        cdef Bytes name = self.request().principal
+        return name.data[:name.length] if name.length else b""
+
+    @property
     def claimed_uid(self):
         return self.request().claimed.uid
 
@@ -134,6 +144,10 @@ cdef class Call:
     @property
     def wants_decision(self):
         return self.request().compound.wants_decision
+
+    @property
+    def errand(self):
+        return self.request().compound.errand
 
     def take_found(self):
         """The file that the operation's native step found. Raises its failure."""

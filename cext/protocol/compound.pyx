@@ -7,6 +7,7 @@ noted that only its sync is left.
 from libc.stdint cimport uint32_t
 
 cimport wire
+from fusionpy._native.protocol.auditing cimport note_result
 from fusionpy._native.protocol.context cimport NativeStep, examine_current
 from fusionpy._native.protocol.model cimport Compound, OperationFunction
 from fusionpy._native.protocol.requests cimport open_reply, queue_reply, reserve_reply
@@ -126,6 +127,7 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     cdef Attempt attempt
     compound.operation_at = request.call.at
     compound.result_at = request.reply.at
+    compound.errand = wire.ERRAND_NONE
     compound.opcode = get32(&request.call)
     if compound.opcode >= OPCODE_LIMIT or not rows[compound.opcode].minor_versions >> compound.minor_version & 1:
         compound.opcode = wire.OP_ILLEGAL
@@ -145,7 +147,7 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     if status == wire.STATUS_OK and row.step != NULL:
         status = row.step(request, worker)
     compound.wants_decision = status == outcomes.ASK_FRONT_END
-    if status > 0 or compound.wants_decision:
+    if status > 0 or compound.wants_decision or compound.errand:
         rewind(&request.reply, compound.result_at + RESULT_HEADER)
     if compound.wants_decision or (status == wire.STATUS_OK and row.is_front_end):
         return outcomes.MOVE_TO_FRONT_END
@@ -163,6 +165,7 @@ cdef void record_result(Request* request, Worker* worker, int status) noexcept n
         put32(&request.reply, 0)
     patch32(&request.reply, body_at - 4, status)
     compound.status = status
+    note_result(request, worker, status)
     compound.operations_done += 1
     if compound.opcode < OPCODE_LIMIT:
         worker.operations[compound.opcode] += 1

@@ -1,5 +1,6 @@
 # What every native operation needs from its request: the current file, its status and the caller.
 
+from libc.stdint cimport uint32_t
 from posix.stat cimport S_IFDIR, S_IFLNK, S_IFREG
 
 cimport wire
@@ -7,6 +8,7 @@ from fusionpy._native.protocol.model cimport Batch, OperationFunction, Request, 
 from fusionpy._native.support.jobs cimport PROTOCOL_THREAD, Worker
 from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.exports cimport Target
+from fusionpy._native.vfs.outcomes cimport MOVE_TO_FRONT_END
 
 
 cdef class NativeStep:
@@ -21,6 +23,12 @@ cdef int examine_current(Request* request, Attempt* attempt) noexcept nogil
 
 cdef inline bint may_wait(const Worker* worker) noexcept nogil:
     return worker.place != PROTOCOL_THREAD
+
+
+cdef inline int ask_for(Request* request, uint32_t errand) noexcept nogil:
+    """The outcome of a step that has changed nothing, and is to run again after the front end's errand."""
+    request.compound.errand = errand
+    return MOVE_TO_FRONT_END
 
 
 cdef inline unsigned int format_of(const Target* target) noexcept nogil:

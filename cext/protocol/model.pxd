@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 cimport wire
-from fusionpy._native.support.cursor cimport Cursor
+from fusionpy._native.support.cursor cimport Bytes, Cursor
 from fusionpy._native.support.jobs cimport Job, Queue, Worker
 from fusionpy._native.support.linux cimport pthread_t
 from fusionpy._native.support.mailbox cimport Mailbox
@@ -23,6 +23,7 @@ cdef enum:
     FAILURE_ROOM = 16
     TRANSPORT_WORDS = 768
     ANY_NODE = -1
+    MAX_WATCHES = 2
 
 # Calls and replies draw on separate pools, so a request that holds one never waits for the same pool.
 cdef enum BufferPool:
@@ -40,6 +41,20 @@ cdef struct Batch:
     File* file
     FileStatus status
 
+# Jobs that wait for a time, the earliest first.
+cdef struct Schedule:
+    Request** heap
+    size_t length
+
+# A thread's part in evening out the load. Other threads read `busy_connections` and `pace`.
+cdef struct Balance:
+    int64_t next_review
+    int64_t reviewed_at
+    int64_t busy_connections
+    int64_t pace
+    Connection* leaving
+    ProtocolThread* neighbour
+
 # Everything here is used by its own thread alone, except the mailbox.
 cdef struct ProtocolThread:
     Worker worker
@@ -54,6 +69,8 @@ cdef struct ProtocolThread:
     # Jobs that wait for a request or a buffer, retried whenever one was freed.
     Queue starved
     bint has_freed
+    Schedule paced
+    Balance balance
     Connection* connections
     Connection* to_flush
     Connection* polled
@@ -81,13 +98,23 @@ cdef struct Transport:
 # Take what has arrived, and return whether there was any. After the last time, the descriptor must report more.
 ctypedef bint (*PollFunction)(Connection*, bint is_last) noexcept nogil
 
+cdef struct Peer:
+    # IPv4 is mapped, as ::ffff:a.b.c.d.
+    uint8_t address[16]
+    # Of a TCP connection.
+    uint32_t port
+    bint is_rdma
+
 # The first member of each transport's own structure. It is freed after its last request.
 cdef struct Connection:
     Job job
     const Transport* transport
     ProtocolThread* thread
     uint64_t id
+    Peer peer
+    Watch* watches[MAX_WATCHES]
     Connection* next
+    Connection* next_in_server
     Connection* next_to_flush
     # Set while the connection is among the polled.
     PollFunction poll
@@ -97,6 +124,8 @@ cdef struct Connection:
     size_t requests
     size_t buffers[<int>BUFFER_POOLS]
     size_t callbacks_unanswered
+    int64_t calls_since_review
+    int64_t lead
     int idle_seconds
     bint is_starved
     bint needs_flush
@@ -165,11 +194,22 @@ cdef struct Compound:
     uint64_t folder_change
     # A native operation is parked for the front end to clear its way.
     bint wants_decision
+    # Or for this wire.ERRAND, after which it runs again.
+    uint32_t errand
+
+    # It has been counted against the limits on operations, and the operation in hand against those on bandwidth.
+    bint has_paid
+    uint32_t paid_operations
+    # On the monotonic clock: when a limit lets it go on or, once it is done, lets its reply leave.
+    int64_t due_at
 
 cdef struct Request:
     Job job
     Connection* connection
     uint32_t xid
+    # A wire.FLAVOR and, for those of Kerberos, the caller's name.
+    uint32_t flavor
+    Bytes principal
     # If set, `reply` holds a call to the client.
     bint is_callback
     Cursor call

@@ -67,6 +67,7 @@ cdef bint authenticate(Request* request) noexcept nogil:
     if request.call.failed or not read_credential(flavor, body, &request.claimed):
         put_denial(&request.reply, wire.REJECT_AUTH_ERROR, wire.AUTH_ERROR_BAD_CREDENTIAL)
         return False
+    request.flavor = flavor
     get32(&request.call)
     get_opaque(&request.call, wire.RPC_MAX_AUTH_BYTES)
     if request.call.failed:

@@ -253,9 +253,10 @@ cdef msghdr no_message
 cdef Fabric fabric = Fabric(open_soft, post_receive, accept, post, close_soft)
 
 
-def adopt(int descriptor):
+def adopt(int descriptor, str address, int port):
     """Take over a connected, non-blocking socket, and return the connection's id."""
+    peer = threads.peer_at(address, port, True)
     cdef SoftConnection* soft = <SoftConnection*>new_rdma_connection(sizeof(SoftConnection), &fabric)
     soft.socket = Watch(on_ready, &soft.rdma.connection, descriptor, 0)
     soft.incoming = cursor_over(soft.header, HEADER_BYTES)
-    return threads.assign(&soft.rdma.connection, ANY_NODE)
+    return threads.assign(&soft.rdma.connection, peer, ANY_NODE)

@@ -9,7 +9,7 @@ from posix.unistd cimport close
 
 from fusionpy._native.protocol.context cimport begin_batch, end_batch
 from fusionpy._native.protocol.model cimport (
-    ANY_NODE, LARGE_BUFFER, SMALL_BUFFER, Connection, Request, Transport, Watch,
+    ANY_NODE, LARGE_BUFFER, SMALL_BUFFER, Connection, Peer, Request, Transport, Watch,
 )
 from fusionpy._native.protocol.requests cimport free_request, new_request, reserve_call
 from fusionpy._native.protocol.rpc cimport accept_call, is_call, take_callback_reply
@@ -21,7 +21,7 @@ from fusionpy._native.support.linux cimport (
     EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT, MSG_DONTWAIT, MSG_MORE, MSG_NOSIGNAL, msghdr, recv, sendmsg,
 )
 from fusionpy._native.transport.connections cimport close_connection, end_watch, set_watch, starve
-from fusionpy._native.transport.threads cimport assign, new_connection
+from fusionpy._native.transport.threads cimport assign, new_connection, peer_at
 from fusionpy._native.vfs.pipes cimport send_from_pipe
 
 
@@ -277,9 +277,10 @@ cdef msghdr no_message
 cdef Transport transport = Transport(start, receive, flush, awaits_peer, stop, True)
 
 
-def adopt(int descriptor):
+def adopt(int descriptor, str address, int port):
     """Take over a connected, non-blocking socket, and return the connection's id."""
+    cdef Peer peer = peer_at(address, port, False)
     cdef TcpConnection* tcp = <TcpConnection*>new_connection(sizeof(TcpConnection), &transport)
     tcp.socket = Watch(on_ready, &tcp.connection, descriptor, 0)
     tcp.staged = cursor_over(tcp.staging, 0)
-    return assign(&tcp.connection, ANY_NODE)
+    return assign(&tcp.connection, peer, ANY_NODE)

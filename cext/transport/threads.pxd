@@ -1,6 +1,7 @@
 from libc.stdint cimport uint64_t
 
-from fusionpy._native.protocol.model cimport Connection, Transport
+from fusionpy._native.protocol.model cimport Connection, Peer, Transport
 
 cdef Connection* new_connection(size_t size, const Transport* transport) except NULL
-cdef uint64_t assign(Connection* connection, int node) noexcept
+cdef Peer peer_at(str address, int port, bint is_rdma) except *
+cdef uint64_t assign(Connection* connection, Peer peer, int node) noexcept

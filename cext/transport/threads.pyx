@@ -1,5 +1,6 @@
 """The protocol threads. Each takes everything that is ready, runs it, and sends the replies together."""
 
+import ipaddress
 import os
 
 from cpython.exc cimport PyErr_SetFromErrno
@@ -151,13 +152,21 @@ cdef Connection* new_connection(size_t size, const Transport* transport) except 
     return connection
 
 
+cdef Peer peer_at(str address, int port, bint is_rdma) except *:
+    cdef Peer peer
+    cdef bytes packed = ipaddress.ip_address(address).packed.rjust(6, b"\xff").rjust(sizeof(peer.address), b"\0")
+    memcpy(peer.address, <char*>packed, sizeof(peer.address))
+    peer.port, peer.is_rdma = port, is_rdma
+    return peer
+
+
 cdef bint suits_better(const ProtocolThread* one, const ProtocolThread* other, int node) noexcept:
     if node != ANY_NODE and (one.node == node) != (other.node == node):
         return one.node == node
     return atomic_get(&one.connection_count) < atomic_get(&other.connection_count)
 
 
-cdef uint64_t assign(Connection* connection, int node) noexcept:
+cdef uint64_t assign(Connection* connection, Peer peer, int node) noexcept:
     """Give the connection to the thread that has the fewest, on the node if any is there. Return its id."""
     global connections_made
     cdef size_t chosen = 0
@@ -167,6 +176,7 @@ cdef uint64_t assign(Connection* connection, int node) noexcept:
     connections_made += 1
     cdef uint64_t id = connections_made << THREAD_BITS | chosen
     connection.id = id
+    connection.peer = peer
     connection.thread = &threads[chosen]
     connection.job.run = take_connection
     atomic_add(&connection.thread.connection_count, 1)

@@ -21,4 +21,4 @@ cdef struct Offer:
     uint8_t private_data_length
     uint8_t private_data[255]
 
-cdef uint64_t adopt(const Offer* offer, const Device* device) except 0
+cdef uint64_t adopt(const Offer* offer, const Device* device, str address) except 0

@@ -18,7 +18,7 @@ from fusionpy._native.transport.polling cimport keep_polling
 from fusionpy._native.transport.rdma cimport (
     MAX_RECEIVES, Fabric, RdmaConnection, establish, new_rdma_connection, on_completed, on_received,
 )
-from fusionpy._native.transport.threads cimport assign
+from fusionpy._native.transport.threads cimport assign, peer_at
 
 cdef enum:
     SEND_DEPTH = 512
@@ -271,14 +271,15 @@ cdef void close_verbs(RdmaConnection* rdma) noexcept nogil:
 cdef Fabric fabric = Fabric(open_verbs, post_receive, accept, post, close_verbs)
 
 
-cdef uint64_t adopt(const Offer* offer, const Device* device) except 0:
+cdef uint64_t adopt(const Offer* offer, const Device* device, str address) except 0:
     """Take over the offer's id and channel, and return the connection's."""
+    peer = peer_at(address, 0, True)
     cdef VerbsConnection* verbs = <VerbsConnection*>new_rdma_connection(sizeof(VerbsConnection), &fabric)
     verbs.offer = offer[0]
     verbs.device = device
     verbs.event_watch = Watch(on_connection_event, &verbs.rdma.connection, -1, 0)
     verbs.completion_watch = Watch(on_completion_event, &verbs.rdma.connection, -1, 0)
-    return assign(&verbs.rdma.connection, device.node)
+    return assign(&verbs.rdma.connection, peer, device.node)
 
 
 def last_setup_errno():

@@ -197,7 +197,7 @@ cdef class VerbsListener:
                 offer.events = lib.rdma_create_event_channel()
                 if offer.events == NULL or lib.rdma_migrate_id(offer.id, offer.events):
                     PyErr_SetFromErrno(OSError)
-                connection_id = adopt(&offer, &register(offer.id.verbs).device)
+                connection_id = adopt(&offer, &register(offer.id.verbs).device, peer)
                 return connection_id, peer
             return None
         finally:

@@ -7,6 +7,9 @@ cdef struct Export:
     bint read_only
     bint squash_root
     bint keeps_cache
+    bint audits_changes
+    bint audits_reads
+    bint makes_homes
     # Names the mount for open_by_handle_at, which refuses an O_PATH descriptor.
     int mount_descriptor
     File* root

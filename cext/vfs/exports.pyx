@@ -62,7 +62,10 @@ def publish_export(size_t node_index, uint32_t id, int descriptor, settings):
     if export == NULL:
         raise MemoryError
     cdef Node* node = &served.nodes[node_index]
-    export[0] = Export(id, settings.read_only, settings.root_squash, settings.cache, os.dup(descriptor), root, node)
+    export.id, export.mount_descriptor, export.root, export.node = id, os.dup(descriptor), root, node
+    export.read_only, export.squash_root = settings.read_only, settings.root_squash
+    export.keeps_cache, export.makes_homes = settings.cache, settings.homes
+    export.audits_changes, export.audits_reads = settings.audit != "off", settings.audit == "all"
     export.node.export = export
 
 

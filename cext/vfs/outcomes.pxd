@@ -14,6 +14,8 @@ cdef enum:
     MOVE_TO_SWITCH_USER = -8
     # Others' state may stand in the way of I/O without an open. The front end decides.
     ASK_FRONT_END = -9
+    # A limit holds the operation back until the compound's `due_at`.
+    WAIT_FOR_LIMIT = -10
 
 cdef int status_of(int error_number) noexcept nogil
 cdef int last_status() noexcept nogil

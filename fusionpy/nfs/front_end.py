@@ -11,6 +11,7 @@ from fusionpy._native.protocol import calls
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.outcomes import status_of_errno
 from fusionpy.logs import throttled_logger
+from fusionpy.nfs.errands import ERRANDS
 from fusionpy.nfs.service import Restart, Service
 from fusionpy.nfs.table import TABLE, Handler
 from fusionpy.xdr import codec
@@ -77,6 +78,9 @@ class FrontEnd:
         handler, argument_type = (_DECISIONS if call.wants_decision else _HANDLERS)[call.opcode]
         status, length, body = 0, 0, b""
         try:
+            if call.errand:
+                await ERRANDS[call.errand](self._service, call)
+                raise Restart
             arguments, length = codec.decode(argument_type, call.arguments())
             result = await handler(self._service, call, arguments)
             if self._service.records.is_writing and TABLE[Op(call.opcode)].changes_state:

@@ -139,14 +139,14 @@ class Listeners:
 
     def _accept_stream(self, listener: socket.socket, transport: Transport) -> bool:
         with contextlib.suppress(BlockingIOError):
-            stream, (address, *_) = listener.accept()
+            stream, (address, port, *_) = listener.accept()
             with stream:
                 if self._admits(address):
                     stream.setblocking(False)
                     for option in _SOCKET_OPTIONS:
                         stream.setsockopt(*option)
                     adopt = tcp.adopt if transport is Transport.TCP else soft.adopt
-                    self.peers[adopt(stream.fileno())] = Peer(transport, address)
+                    self.peers[adopt(stream.fileno(), address, port)] = Peer(transport, address)
                     stream.detach()
             return True
         return False

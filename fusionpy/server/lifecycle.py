@@ -11,6 +11,7 @@ from typing import Self
 
 from fusionpy._native.transport import threads, verbs_listener
 from fusionpy._native.vfs import durability, eviction, exports, files, handles, pools
+from fusionpy.admin import control
 from fusionpy.background import Background
 from fusionpy.config import Config
 from fusionpy.errors import StartupError
@@ -19,6 +20,7 @@ from fusionpy.nfs.front_end import FrontEnd
 from fusionpy.rpc.admission import Admission
 from fusionpy.rpc.listeners import Endpoint, Listeners
 from fusionpy.server import budget, chores, endpoints, placement, preflight
+from fusionpy.server.commands import commands_for
 from fusionpy.server.wiring import running_service
 from fusionpy.state.store import Store
 from fusionpy.vfs import tree
@@ -73,6 +75,7 @@ class Server:
         self._rdma_gaps = await asyncio.to_thread(endpoints.open_all, config, self._listeners)
         self._endpoints = self._listeners.endpoints
         self._listeners.start()
+        await started.enter_async_context(control.answering(config.state_dir, commands_for(config, self._service)))
         background = Background()
         started.push_async_callback(background.close)
         for chore in (chores.keep_time(self._service), chores.close_idle_files(), chores.report_native_faults()):

@@ -43,6 +43,20 @@ class Flavor(IntEnum):
     NONE = 0
     SYS = 1
     GSS = 6
+    # RPCSEC_GSS with Kerberos and one of its services (RFC 8881 section 2.2.1.1.1.2). Never on the wire.
+    KRB5 = 390003
+    KRB5I = 390004
+    KRB5P = 390005
+
+
+class Errand(IntEnum):
+    """What native code asks of the front end before it can go on. Never on the wire."""
+
+    NONE = 0
+    FIND_CALLER = 1
+    NAME_OWNERS = 2
+    MAKE_HOME = 3
+    GSS_CONTROL = 4
 
 
 class Rdma(IntEnum):

@@ -18,6 +18,8 @@ class Call:
     connection_id: int
     client_id: int
     slot: tuple[bytes, int, int] | None
+    flavor: int
+    principal: bytes
     claimed_uid: int
     caller: Caller
     current: Object
@@ -27,6 +29,7 @@ class Call:
     found_is_owned: bool
     found_changes: tuple[int, int]
     wants_decision: bool
+    errand: int
     def arguments(self) -> memoryview: ...
     def set_current(self, file: Object | None) -> None: ...
     def set_current_stateid(self, stateid: _Stateid) -> None: ...

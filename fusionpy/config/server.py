@@ -1,0 +1,106 @@
+"""The settings at the top of the file, and the tables that they hold."""
+
+import ipaddress
+import itertools
+import os
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from fusionpy.config.audit import Audit
+from fusionpy.config.checks import check_flag, check_number, check_table, items, normal_network, normal_path
+from fusionpy.config.exports import Export, separate_exports
+from fusionpy.config.identity import Identity
+from fusionpy.config.kerberos import Kerberos
+from fusionpy.errors import StartupError
+
+DEFAULT_STATE_DIR = "/var/lib/fusionpy"
+MAX_PORT = 65535
+MAX_LEASE_SECONDS = 3600
+MAX_THREADS = 1024
+
+
+def usable_cores() -> int:
+    """The number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0))
+
+
+class Threads(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The sizes of the three native thread pools."""
+
+    protocol: int = msgspec.field(default_factory=lambda: max(min(4, usable_cores()), min(16, usable_cores() // 2)))
+    data: int = msgspec.field(default_factory=lambda: max(4, min(64, 2 * usable_cores())))
+    metadata: int = msgspec.field(default_factory=lambda: max(4, min(32, usable_cores())))
+
+    def __post_init__(self) -> None:
+        for pool in self.__struct_fields__:
+            check_number(f"threads.{pool}", getattr(self, pool), 1, MAX_THREADS)
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"exports": "export"}):
+    """Everything that a server is told. docs/configuration.md describes each setting."""
+
+    exports: tuple[Export, ...]
+    bind: tuple[str, ...] = ("127.0.0.1",)
+    allow: tuple[str, ...] | None = None
+    port: int = 2049
+    rdma_port: int = 20049
+    require_rdma: bool = False
+    soft_fabric_port: int | None = None
+    state_dir: str = DEFAULT_STATE_DIR
+    lease: int = 90
+    threads: Threads = msgspec.field(default_factory=Threads)
+    kerberos: Kerberos | None = None
+    identity: Identity = msgspec.field(default_factory=Identity)
+    audit: Audit = msgspec.field(default_factory=Audit)
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "exports", separate_exports(self.exports))
+        force_setattr(self, "bind", _normal_addresses(self.bind))
+        if self.allow is not None:
+            force_setattr(
+                self, "allow", tuple(normal_network("allow", text) for text in items("allow", self.allow, str))
+            )
+        check_number("port", self.port, 0, MAX_PORT)
+        check_number("rdma_port", self.rdma_port, 0, MAX_PORT)
+        check_flag("require_rdma", self.require_rdma)
+        if self.soft_fabric_port is not None:
+            check_number("soft_fabric_port", self.soft_fabric_port, 0, MAX_PORT)
+            if self.soft_fabric_port == self.port != 0:
+                raise StartupError(f"soft_fabric_port: TCP already uses {self.port}; choose another port")
+        force_setattr(self, "state_dir", normal_path("state_dir", self.state_dir))
+        check_number("lease", self.lease, 1, MAX_LEASE_SECONDS)
+        check_table("threads", self.threads, Threads)
+        if self.kerberos is not None:
+            check_table("kerberos", self.kerberos, Kerberos)
+        check_table("identity", self.identity, Identity)
+        check_table("audit", self.audit, Audit)
+
+
+def _normal_addresses(value: object) -> tuple[str, ...]:
+    addresses = dict.fromkeys(map(_parse_address, items("bind", value, str)))
+    for wildcard, other in itertools.permutations(addresses, 2):
+        if wildcard.is_unspecified and wildcard.version == other.version:
+            raise StartupError(f"bind: {wildcard} already covers {other}; keep one")
+    return tuple(map(str, addresses))
+
+
+def _parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    bare = text.strip()
+    if bare.startswith("[") and bare.endswith("]"):
+        bare = bare[1:-1]
+    try:
+        address = ipaddress.ip_address(bare)
+    except ValueError:
+        raise StartupError(
+            f"bind: '{text}' is not an IP address; give one of this host's, such as 192.0.2.1 or ::1,"
+            " with no port or prefix (0.0.0.0 means every IPv4 address)"
+        ) from None
+    if isinstance(address, ipaddress.IPv6Address):
+        if address.ipv4_mapped:
+            address = address.ipv4_mapped
+        elif address.is_link_local and not address.scope_id:
+            raise StartupError(f"bind: {address} is link-local; add its interface, as in {address}%eth0")
+    if address.is_multicast:
+        raise StartupError(f"bind: {address} is a multicast address; give one of this host's own")
+    return address

@@ -1,0 +1,1 @@
+"""Users and groups, as the host's name service gives them."""

@@ -1,0 +1,1 @@
+"""Who may use what and how much, and the record of it."""
