@@ -154,6 +154,15 @@ cdef struct PendingSync:
     int64_t begun_before
     int64_t failed_before
 
+# What an operation did that neither its arguments nor its result show. Only set on an audited export.
+cdef struct Effects:
+    bint has_created
+    bint has_truncated
+    # Of the file that a name stood for, and of the one that a RENAME replaced.
+    uint64_t file_id
+    uint64_t replaced_id
+    uint64_t bytes_copied
+
 # A COMPOUND's progress. All zeros is its starting state.
 cdef struct Compound:
     uint32_t minor_version
@@ -184,6 +193,7 @@ cdef struct Compound:
     # The result of a WRITE that is done but for its sync.
     uint32_t written
     int64_t verifier
+    Effects effects
 
     # What a native step found out for the front end.
     Target found

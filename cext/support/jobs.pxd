@@ -42,6 +42,8 @@ cdef struct Worker:
     Place place
     Queue outbound[<int>PLACES]
     Clearance clearance
+    # The audit's tallies that this thread used last.
+    void* recent_tallies
     int64_t operations[OPCODE_LIMIT]
 
 
