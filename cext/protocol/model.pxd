@@ -129,6 +129,8 @@ cdef struct Connection:
     int idle_seconds
     bint is_starved
     bint needs_flush
+    # A call can get no answer, so the connection ends after its next flush.
+    bint must_close
     bint is_closed
 
 # A descriptor that a protocol thread waits on.
@@ -213,6 +215,17 @@ cdef struct Compound:
     # On the monotonic clock: when a limit lets it go on or, once it is done, lets its reply leave.
     int64_t due_at
 
+# A call's RPCSEC_GSS state. All zeros under any other flavour.
+cdef struct Security:
+    # A reference, held until the request is freed.
+    void* context
+    # A keyed hash of the principal.
+    uint64_t fingerprint
+    uint32_t sequence
+    # Under krb5i and krb5p: where the protected results begin in the reply, and the room kept after them.
+    size_t results_at
+    size_t trailer_room
+
 cdef struct Request:
     Job job
     Connection* connection
@@ -220,6 +233,7 @@ cdef struct Request:
     # A wire.FLAVOR and, for those of Kerberos, the caller's name.
     uint32_t flavor
     Bytes principal
+    Security security
     # If set, `reply` holds a call to the client.
     bint is_callback
     Cursor call

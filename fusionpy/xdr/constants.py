@@ -35,8 +35,29 @@ class Reject(IntEnum):
 
 class AuthError(IntEnum):
     BAD_CREDENTIAL = 1
+    REJECTED_CREDENTIAL = 2
     BAD_VERIFIER = 3
     TOO_WEAK = 5
+    GSS_CREDENTIAL_PROBLEM = 13
+    GSS_CONTEXT_PROBLEM = 14
+
+
+class Gss(IntEnum):
+    """RPCSEC_GSS, RFC 2203."""
+
+    VERSION = 1
+    DATA = 0
+    INIT = 1
+    CONTINUE_INIT = 2
+    DESTROY = 3
+    SERVICE_NONE = 1
+    SERVICE_INTEGRITY = 2
+    SERVICE_PRIVACY = 3
+    COMPLETE = 0
+    CONTINUE_NEEDED = 1
+    NO_CONTEXT = 8 << 16
+    FAILURE = 13 << 16
+    LAST_SEQUENCE = 0x7FFFFFFF
 
 
 class Flavor(IntEnum):
