@@ -25,13 +25,19 @@ _LISTENERS = {"TCP": "tcp", "Soft fabric": "soft", "RDMA": "verbs"}
 _START_PATIENCE = 120
 
 
-def export(path: Path, **options: bool) -> dict[str, Any]:
+def export(path: Path, **options: Any) -> dict[str, Any]:
     """An export's settings. Unlike the server, tests leave root unsquashed by default."""
     return {"path": str(path), "root_squash": False} | options
 
 
+def _toml_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml_value(item)}" for key, item in value.items()) + "}"
+    return f"[{', '.join(map(_toml_value, value))}]" if isinstance(value, list | tuple) else json.dumps(value)
+
+
 def _toml(settings: dict[str, Any]) -> str:
-    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
+    return "".join(f"{key} = {_toml_value(value)}\n" for key, value in settings.items())
 
 
 class ServerProcess:
