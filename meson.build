@@ -49,6 +49,7 @@ extensions = {
     'page_cache',
     'pipes',
     'pools',
+    'space',
     'streams',
     'watching',
   ],

@@ -4,7 +4,7 @@ from fusionpy._native.protocol.model cimport Request
 from fusionpy._native.support.cursor cimport Bytes, Cursor
 from fusionpy._native.support.linux cimport struct_statvfs
 from fusionpy._native.vfs.exports cimport Export, Node
-from fusionpy._native.vfs.files cimport FileKey, FileStatus
+from fusionpy._native.vfs.files cimport File, FileKey, FileStatus
 
 cdef enum:
     MASK_WORDS = 3
@@ -25,7 +25,9 @@ cdef struct Subject:
 
 cdef Mask mask_of(bits)
 cdef int get_mask(Request* request, Mask* mask) noexcept nogil
-cdef int read_space(const Mask* mask, const Export* export, bint may_wait, struct_statvfs* space) noexcept nogil
+cdef int read_space(
+    const Mask* mask, const Export* export, const File* file, uint32_t uid, bint may_wait, struct_statvfs* space
+) noexcept nogil
 cdef void describe_node(const Node* node, FileStatus* status) noexcept nogil
 cdef void put_attributes(Cursor* out, const Mask* mask, const Subject* subject) noexcept nogil
 cdef void put_read_error(Cursor* out, int status) noexcept nogil

@@ -12,12 +12,13 @@ from fusionpy._native.protocol.requests cimport reserve_reply
 from fusionpy._native.protocol.stateids cimport change_at_grant, get_stateid
 from fusionpy._native.support.cursor cimport get32, patch32, put32, put64, put_opaque, put_raw, take
 from fusionpy._native.support.jobs cimport Worker
-from fusionpy._native.support.linux cimport NAME_MAX, NANOSECONDS, fstatvfs, major, minor
+from fusionpy._native.support.linux cimport NAME_MAX, NANOSECONDS, major, minor
 from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.exports cimport Target, served
 from fusionpy._native.vfs.files cimport change_of
 from fusionpy._native.vfs.handles cimport put_file_handle, put_node_handle
-from fusionpy._native.vfs.outcomes cimport ASK_FRONT_END, MOVE_TO_METADATA_POOL, last_status
+from fusionpy._native.vfs.outcomes cimport ASK_FRONT_END, MOVE_TO_METADATA_POOL
+from fusionpy._native.vfs.space cimport measure_space
 
 
 cdef extern from * nogil:
@@ -33,7 +34,7 @@ cdef Mask settable_at_exclusive_create[3]
 cdef Mask write_only
 cdef Mask about_space = mask_of([
     wire.ATTRIBUTE_FILES_AVAIL, wire.ATTRIBUTE_FILES_FREE, wire.ATTRIBUTE_FILES_TOTAL,
-    wire.ATTRIBUTE_SPACE_AVAIL, wire.ATTRIBUTE_SPACE_FREE, wire.ATTRIBUTE_SPACE_TOTAL, wire.ATTRIBUTE_CLONE_BLKSIZE,
+    wire.ATTRIBUTE_SPACE_AVAIL, wire.ATTRIBUTE_SPACE_FREE, wire.ATTRIBUTE_SPACE_TOTAL,
 ])
 cdef Mask only_read_error = mask_of([wire.ATTRIBUTE_RDATTR_ERROR])
 
@@ -223,15 +224,18 @@ cdef void put_read_error(Cursor* out, int status) noexcept nogil:
     put32(out, status)
 
 
-cdef int read_space(const Mask* mask, const Export* export, bint may_wait, struct_statvfs* space) noexcept nogil:
-    if not overlaps(mask, &about_space):
+cdef int read_space(
+    const Mask* mask, const Export* export, const File* file, uint32_t uid, bint may_wait, struct_statvfs* space
+) noexcept nogil:
+    cdef bint needs_quota = overlaps(mask, &about_space)
+    if not needs_quota and not has(mask, wire.ATTRIBUTE_CLONE_BLKSIZE):
         return wire.STATUS_OK
     if export == NULL:
         memset(space, 0, sizeof(struct_statvfs))
         return wire.STATUS_OK
     if not may_wait:
         return MOVE_TO_METADATA_POOL
-    return last_status() if fstatvfs(export.mount_descriptor, space) else wire.STATUS_OK
+    return measure_space(export, file, uid if needs_quota else 0, space)
 
 
 cdef void describe_node(const Node* node, FileStatus* status) noexcept nogil:
@@ -253,7 +257,7 @@ cdef int put_current_attributes(
     cdef Subject subject = Subject(
         &request.file_status, target.export, NULL, &space, 0, request.compound.minor_version, acl
     )
-    cdef int status = read_space(mask, target.export, may_wait, &space)
+    cdef int status = read_space(mask, target.export, target.file, request.credential.uid, may_wait, &space)
     if status:
         return status
     if target.file == NULL:

@@ -92,7 +92,7 @@ cdef int list_pseudo_folder(Listing* listing, const Node* parent, uint64_t cooki
             continue
         listing.subject.export = node.export
         listing.subject.mounted_on = node.id
-        status = read_space(&listing.mask, node.export, True, &listing.space)
+        status = read_space(&listing.mask, node.export, NULL, 0, True, &listing.space)
         if node.export == NULL:
             describe_node(node, &listing.status)
         else:
@@ -171,7 +171,7 @@ cdef int list_folder(Listing* listing, Request* request, uint64_t cookie) noexce
     cdef const Export* export = request.compound.current.export
     cdef int status = (
         examine_current(request, &attempt)
-        or read_space(&listing.mask, export, True, &listing.space)
+        or read_space(&listing.mask, export, attempt.file, request.credential.uid, True, &listing.space)
         or act_as(&request.credential)
     )
     if status:
