@@ -12,6 +12,7 @@ from fusionpy._native.protocol.attributes cimport Mask, mask_of, put_current_att
 from fusionpy._native.protocol.compound cimport advance, resume_with_result, rewind_operation
 from fusionpy._native.protocol.context cimport enter_target, require_folder, require_regular
 from fusionpy._native.protocol.model cimport SMALL_BUFFER, Message, Request, StateidValue
+from fusionpy._native.protocol.policy cimport offered_flavors
 from fusionpy._native.protocol.stateids cimport check_io_stateid, check_stateid, substitute_current
 cimport fusionpy._native.support.mailbox as mailbox
 from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get32, put_raw, rewind, take
@@ -103,6 +104,14 @@ cdef class Call:
         caller.credential = self.parked.credential
         return caller
 
+    @property
+    def is_read_only(self):
+        """Whether the current file's export is so to this call."""
+        return not self.request().compound.is_writable
+
+    def flavors_of(self, Object file not None):
+        return offered_flavors(self.request(), &file.target)
+
     def arguments(self):
         """The rest of the call, good until the call ends."""
         cdef Request* request = self.request()
@@ -118,7 +127,9 @@ cdef class Call:
         return wrap_target(copy_target(&self.request().compound.saved))
 
     def set_current(self, Object file):
-        enter_target(self.request(), Target(NULL, NULL, NULL) if file is None else copy_target(&file.target))
+        """To a file of the current export, or to none."""
+        cdef Request* request = self.request()
+        raise_unless_ok(enter_target(request, Target(NULL, NULL, NULL) if file is None else copy_target(&file.target)))
 
     def set_current_stateid(self, stateid):
         self.request().compound.current_stateid = value_of(stateid)

@@ -10,6 +10,7 @@ cimport wire
 from fusionpy._native.protocol.auditing cimport note_result
 from fusionpy._native.protocol.context cimport NativeStep, examine_current
 from fusionpy._native.protocol.model cimport Compound, OperationFunction
+from fusionpy._native.protocol.policy cimport require_flavor_for_operation
 from fusionpy._native.protocol.requests cimport open_reply, queue_reply, reserve_reply
 from fusionpy._native.protocol.sessions cimport release_slot
 from fusionpy._native.support.cursor cimport (
@@ -112,7 +113,7 @@ cdef int admit(const Request* request, const Row* row) noexcept nogil:
         return wire.STATUS_NOTSUPP
     if (row.needs_file and not is_set(&compound.current)) or (row.needs_saved_file and not is_set(&compound.saved)):
         return wire.STATUS_NOFILEHANDLE
-    if row.changes_files and (compound.current.export == NULL or compound.current.export.read_only):
+    if row.changes_files and not compound.is_writable:
         return wire.STATUS_ROFS
     # Nothing may change unless its result is sure to fit.
     if request.reply.at > request.reply_limit or (
@@ -141,6 +142,8 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     open_reply(request, True)
 
     status = admit(request, row)
+    if compound.has_wrong_flavor:
+        status = require_flavor_for_operation(request) or status
     if status == wire.STATUS_OK and row.is_front_end and row.changes_files:
         # A removed folder is stale, where the system calls would say that the name is missing.
         status = examine_current(request, &attempt)

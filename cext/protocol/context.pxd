@@ -15,7 +15,7 @@ cdef class NativeStep:
     cdef OperationFunction function
 
 cdef NativeStep native_step(OperationFunction function)
-cdef void enter_target(Request* request, Target owned) noexcept nogil
+cdef int enter_target(Request* request, Target owned) noexcept nogil
 cdef void begin_batch(Batch* batch) noexcept nogil
 cdef void end_batch(Batch* batch) noexcept nogil
 cdef int examine_current(Request* request, Attempt* attempt) noexcept nogil

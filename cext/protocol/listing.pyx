@@ -14,6 +14,7 @@ from fusionpy._native.protocol.attributes cimport (
 )
 from fusionpy._native.protocol.context cimport examine_current, format_of, native_step
 from fusionpy._native.protocol.model cimport MEDIUM_IO, Request
+from fusionpy._native.protocol.policy cimport is_visible, terms_for
 from fusionpy._native.protocol.requests cimport reserve_reply
 from fusionpy._native.support.cursor cimport (
     Bytes, Cursor, get32, get64, put32, put64, put_opaque, remaining, rewind,
@@ -58,6 +59,7 @@ cdef struct Listing:
 cdef Memo known_handles
 open_memo(&known_handles, 1 << 16, MEMO_VALUE_BYTES)
 
+cdef Mask no_attributes = mask_of([])
 # What a directory entry tells by itself.
 cdef Mask needing_status = mask_of(set(range(32 * MASK_WORDS)) - {
     wire.ATTRIBUTE_TYPE, wire.ATTRIBUTE_RDATTR_ERROR, wire.ATTRIBUTE_FILEID, wire.ATTRIBUTE_MOUNTED_ON_FILEID,
@@ -82,23 +84,46 @@ cdef int put_entry(Listing* listing, uint64_t cookie, const char* name, int read
     return wire.STATUS_OK
 
 
-cdef int list_pseudo_folder(Listing* listing, const Node* parent, uint64_t cookie) noexcept nogil:
+cdef int put_node(Listing* listing, uint64_t cookie, const Node* node) noexcept nogil:
+    cdef int status = read_space(&listing.mask, node.export, NULL, 0, True, &listing.space)
+    listing.subject.export = node.export
+    listing.subject.mounted_on = node.id
+    if node.export == NULL:
+        describe_node(node, &listing.status)
+    else:
+        listing.key = node.export.root.key
+        status = status or read_file_status(node.export.root, &listing.status)
+    return put_entry(listing, cookie, node.name, status)
+
+
+cdef int put_name_alone(Listing* listing, uint64_t cookie, const Node* node) noexcept nogil:
+    """For an export that needs another flavour. READDIR itself may not fail so (RFC 8881 section 18.29.4)."""
+    if has(&listing.mask, wire.ATTRIBUTE_RDATTR_ERROR):
+        return put_entry(listing, cookie, node.name, wire.STATUS_WRONGSEC)
+    cdef Mask asked = listing.mask
+    listing.mask = no_attributes
+    cdef int status = put_entry(listing, cookie, node.name, wire.STATUS_OK)
+    listing.mask = asked
+    return status
+
+
+cdef int list_pseudo_folder(Listing* listing, const Request* request, uint64_t after) noexcept nogil:
+    """Cookies count only what the client sees, so that no gap tells of a hidden export."""
     cdef const Node* node
+    cdef uint64_t cookie = FIRST_COOKIE - 1
     cdef size_t index
     cdef int status
     for index in range(served.node_count):
         node = &served.nodes[index]
-        if node.parent != parent or index + FIRST_COOKIE <= cookie:
+        if node.parent != request.compound.current.node or not is_visible(request, node):
             continue
-        listing.subject.export = node.export
-        listing.subject.mounted_on = node.id
-        status = read_space(&listing.mask, node.export, NULL, 0, True, &listing.space)
-        if node.export == NULL:
-            describe_node(node, &listing.status)
+        cookie += 1
+        if cookie <= after:
+            continue
+        if node.export != NULL and terms_for(request, node.export) == NULL:
+            status = put_name_alone(listing, cookie, node)
         else:
-            listing.key = node.export.root.key
-            status = status or read_file_status(node.export.root, &listing.status)
-        status = put_entry(listing, index + FIRST_COOKIE, node.name, status)
+            status = put_node(listing, cookie, node)
         if status:
             return status
     return wire.STATUS_OK
@@ -221,7 +246,7 @@ cdef int readdir(Request* request, Worker* worker) noexcept nogil:
     out.end = out.at + room - TRAILER_BYTES
     put64(out, 0)
     if request.compound.current.file == NULL:
-        status = list_pseudo_folder(&listing, request.compound.current.node, cookie)
+        status = list_pseudo_folder(&listing, request, cookie)
     else:
         status = list_folder(&listing, request, cookie)
     if status > 0:

@@ -9,7 +9,7 @@ from fusionpy._native.support.linux cimport pthread_t
 from fusionpy._native.support.mailbox cimport Mailbox
 from fusionpy._native.support.slabs cimport Slab
 from fusionpy._native.vfs.credentials cimport Credential
-from fusionpy._native.vfs.exports cimport Target
+from fusionpy._native.vfs.exports cimport Export, Target
 from fusionpy._native.vfs.files cimport File, FileStatus
 from fusionpy._native.vfs.pipes cimport Pipe
 
@@ -185,6 +185,11 @@ cdef struct Compound:
     bint is_uncached_retry
 
     Target current
+    # What the current export's rule gives this call. Under the wrong flavour that is nothing.
+    bint is_writable
+    bint has_wrong_flavor
+    # The export whose rule ended the compound, by hiding it or by WRONGSEC.
+    const Export* refused_by
     Target saved
     StateidValue current_stateid
     StateidValue saved_stateid

@@ -10,6 +10,7 @@ from fusionpy._native.protocol.context cimport (
     enter_target, examine_current, format_of, may_wait, native_step, require_folder,
 )
 from fusionpy._native.protocol.model cimport Compound
+from fusionpy._native.protocol.policy cimport is_visible, require_flavor, require_flavor_after_put
 from fusionpy._native.support.cursor cimport get32, get_opaque, put32
 from fusionpy._native.support.jobs cimport Worker
 from fusionpy._native.vfs.access cimport Attempt, allowed_modes
@@ -30,20 +31,22 @@ cdef Meaning FOR_FILE = Meaning(wire.ACCESS_READ, wire.ACCESS_MODIFY | wire.ACCE
 cdef uint32_t FOR_XATTRS = wire.ACCESS_XATTR_READ | wire.ACCESS_XATTR_WRITE | wire.ACCESS_XATTR_LIST
 
 
+cdef inline int put_target(Request* request, Target owned) noexcept nogil:
+    return enter_target(request, owned) or require_flavor_after_put(request)
+
+
 cdef int putfh(Request* request, Worker* worker) noexcept nogil:
     cdef Target target
     cdef Bytes handle = get_opaque(&request.call, wire.NFS_MAX_HANDLE)
     if request.call.failed:
         return wire.STATUS_BADXDR
-    cdef int status = resolve_handle(handle, may_wait(worker), &target)
-    if status == wire.STATUS_OK:
-        enter_target(request, target)
-    return status
+    return resolve_handle(handle, may_wait(worker), &target) or put_target(request, target)
 
 
 cdef int putrootfh(Request* request, Worker* worker) noexcept nogil:
-    enter_target(request, target_of_node(&served.nodes[0]))
-    return wire.STATUS_OK
+    cdef int status = put_target(request, target_of_node(&served.nodes[0]))
+    # Where / itself is an export, it cannot be hidden.
+    return wire.STATUS_ACCESS if status == wire.STATUS_STALE else status
 
 
 cdef int getfh(Request* request, Worker* worker) noexcept nogil:
@@ -63,19 +66,23 @@ cdef int savefh(Request* request, Worker* worker) noexcept nogil:
 
 
 cdef int restorefh(Request* request, Worker* worker) noexcept nogil:
-    enter_target(request, copy_target(&request.compound.saved))
-    request.compound.current_stateid = request.compound.saved_stateid
-    return wire.STATUS_OK
+    cdef int status = put_target(request, copy_target(&request.compound.saved))
+    if status == wire.STATUS_OK:
+        request.compound.current_stateid = request.compound.saved_stateid
+    return status
 
 
-cdef int find_pseudo_child(const Node* parent, Bytes name, Target* child) noexcept nogil:
+cdef int find_pseudo_child(Request* request, Bytes name, Target* child) noexcept nogil:
+    cdef const Node* parent = request.compound.current.node
     cdef Node* node
     for index in range(served.node_count):
         node = &served.nodes[index]
-        if node.parent == parent and strlen(node.name) == name.length:
-            if memcmp(node.name, name.data, name.length) == 0:
-                child[0] = target_of_node(node)
-                return wire.STATUS_OK
+        if node.parent != parent or strlen(node.name) != name.length or memcmp(node.name, name.data, name.length):
+            continue
+        if is_visible(request, node):
+            child[0] = target_of_node(node)
+            return wire.STATUS_OK
+        request.compound.refused_by = node.export
     return wire.STATUS_NOENT
 
 
@@ -85,7 +92,7 @@ cdef int find_child(Request* request, Bytes name, bint can_wait, Target* child) 
     cdef Attempt attempt
     child[0] = Target(folder.export, NULL, NULL)
     if folder.file == NULL:
-        return check_name(name) or find_pseudo_child(folder.node, name, child)
+        return check_name(name) or find_pseudo_child(request, name, child)
     if is_hidden(folder.file, folder.export, name):
         return wire.STATUS_NOENT
     return (
@@ -100,33 +107,36 @@ cdef int lookup(Request* request, Worker* worker) noexcept nogil:
     cdef Bytes name = get_opaque(&request.call, UINT32_MAX)
     if request.call.failed:
         return wire.STATUS_BADXDR
-    cdef int status = find_child(request, name, may_wait(worker), &child)
-    if status == wire.STATUS_OK:
-        enter_target(request, child)
-    return status
+    return (
+        find_child(request, name, may_wait(worker), &child) or enter_target(request, child) or require_flavor(request)
+    )
 
 
-cdef int lookupp(Request* request, Worker* worker) noexcept nogil:
+cdef int find_parent(Request* request, bint can_wait, Target* parent) noexcept nogil:
+    """Only on success does `parent` hold a reference."""
     cdef const Target* folder = &request.compound.current
-    cdef Target parent = Target(folder.export, NULL, NULL)
     cdef Attempt attempt
     cdef Node* node = folder.node
-    cdef int status = require_folder(folder)
-    if status:
-        return status
     if folder.file != NULL and folder.file == folder.export.root:
         node = folder.export.node
     if node != NULL:
         if node.parent == NULL:
             return wire.STATUS_NOENT
-        parent = target_of_node(node.parent)
-    elif not may_wait(worker):
-        return MOVE_TO_METADATA_POOL
-    else:
-        status = examine_current(request, &attempt) or look_up_parent(&attempt, folder.export, &parent.file)
-    if status == wire.STATUS_OK:
-        enter_target(request, parent)
-    return status
+        parent[0] = target_of_node(node.parent)
+        return wire.STATUS_OK
+    parent[0] = Target(folder.export, NULL, NULL)
+    return (
+        require_flavor(request)
+        or require_folder(folder)
+        or (wire.STATUS_OK if can_wait else MOVE_TO_METADATA_POOL)
+        or examine_current(request, &attempt)
+        or look_up_parent(&attempt, folder.export, &parent.file)
+    )
+
+
+cdef int lookupp(Request* request, Worker* worker) noexcept nogil:
+    cdef Target parent
+    return find_parent(request, may_wait(worker), &parent) or enter_target(request, parent)
 
 
 cdef int access(Request* request, Worker* worker) noexcept nogil:
@@ -141,7 +151,7 @@ cdef int access(Request* request, Worker* worker) noexcept nogil:
     if request.call.failed:
         return wire.STATUS_BADXDR
     if target.file != NULL:
-        if asked & (meaning.write | wire.ACCESS_XATTR_WRITE) and not target.export.read_only:
+        if asked & (meaning.write | wire.ACCESS_XATTR_WRITE) and request.compound.is_writable:
             modes |= W_OK
         status = examine_current(request, &attempt) or allowed_modes(&attempt, modes, &allowed)
         if status:

@@ -1,19 +1,22 @@
 """Native first steps of front-end operations: they find the file, so that the front end need not wait for it."""
 
 from libc.stdint cimport UINT32_MAX, uint32_t
+from libc.string cimport memcmp
 from posix.stat cimport S_IFREG
 
 cimport wire
 from fusionpy._native.protocol.context cimport format_of, may_wait, native_step
 from fusionpy._native.protocol.model cimport Compound, Request
-from fusionpy._native.protocol.navigation cimport find_child
+from fusionpy._native.protocol.navigation cimport find_child, find_parent
+from fusionpy._native.protocol.policy cimport skip_to_claim, terms_for
 from fusionpy._native.protocol.stateids cimport get_stateid
-from fusionpy._native.support.cursor cimport Bytes, Cursor, get32, get64, get_bool, get_opaque, take
+from fusionpy._native.support.cursor cimport Bytes, Cursor, get32, get_opaque
 from fusionpy._native.support.jobs cimport Worker
 from fusionpy._native.vfs.access cimport Attempt, make_readable, require_data_access
 from fusionpy._native.vfs.credentials cimport is_acting_as
 from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
 from fusionpy._native.vfs.files cimport READING, WRITING, Direction, FileStatus, change_of, read_file_status
+from fusionpy._native.vfs.rules cimport Terms
 
 
 cdef int find_name(Request* request, Worker* worker) noexcept nogil:
@@ -32,13 +35,47 @@ cdef int find_name(Request* request, Worker* worker) noexcept nogil:
     return wire.STATUS_OK
 
 
-cdef void skip_create_mode(Cursor* call) noexcept nogil:
-    cdef uint32_t mode = get32(call)
-    if mode in (wire.CREATE_HOW_EXCLUSIVE, wire.CREATE_HOW_EXCLUSIVE_WITH_ATTRIBUTES):
-        get64(call)  # the verifier
-    if mode != wire.CREATE_HOW_EXCLUSIVE:
-        take(call, 4 * <size_t>get32(call))
-        get_opaque(call, UINT32_MAX)
+cdef int find_current(Request* request) noexcept nogil:
+    request.compound.found_status = wire.STATUS_OK
+    replace_target(&request.compound.found, copy_target(&request.compound.current))
+    return wire.STATUS_OK
+
+
+cdef int find_secured_name(Request* request, Worker* worker) noexcept nogil:
+    """All of an export has the same flavours, so a caller with the wrong one need not learn which names exist."""
+    return find_current(request) if request.compound.has_wrong_flavor else find_name(request, worker)
+
+
+cdef int find_secured_folder(Request* request, Worker* worker) noexcept nogil:
+    cdef const Target* current = &request.compound.current
+    cdef Target parent
+    cdef uint32_t style = get32(&request.call)
+    if request.call.failed:
+        return wire.STATUS_BADXDR
+    if style not in (wire.SECINFO_STYLE_CURRENT, wire.SECINFO_STYLE_PARENT):
+        return wire.STATUS_INVAL
+    if style == wire.SECINFO_STYLE_CURRENT or request.compound.has_wrong_flavor and current.file != current.export.root:
+        return find_current(request)
+    cdef int status = find_parent(request, may_wait(worker), &parent)
+    if status == wire.STATUS_OK:
+        request.compound.found_status = wire.STATUS_OK
+        replace_target(&request.compound.found, parent)
+    return status
+
+
+cdef int check_saved_export(Request* request, Worker* worker) noexcept nogil:
+    """The caller is who the current export makes it, so the saved file's must take its flavour and agree.
+
+    XDEV stands in for WRONGSEC (RFC 8881 section 2.6.3.1.2), and Linux then copies by itself.
+    """
+    cdef const Compound* compound = &request.compound
+    if compound.saved.export == NULL or compound.saved.export == compound.current.export:
+        return wire.STATUS_OK
+    cdef const Terms* saved = terms_for(request, compound.saved.export)
+    cdef const Terms* current = terms_for(request, compound.current.export)
+    if saved == NULL or current == NULL or memcmp(&saved.squashing, &current.squashing, sizeof(saved.squashing)):
+        return wire.STATUS_XDEV
+    return wire.STATUS_OK
 
 
 cdef int try_access(Compound* compound, const Attempt* attempt, Direction direction, uint32_t bit) noexcept nogil:
@@ -70,16 +107,8 @@ cdef int check_found(Request* request, uint32_t share) noexcept nogil:
 cdef int find_open_target(Request* request, Worker* worker) noexcept nogil:
     cdef Compound* compound = &request.compound
     cdef Cursor* call = &request.call
-    get32(call)  # the unused sequence number
-    cdef uint32_t share = get32(call)
-    get32(call)  # the deny mask
-    get64(call)  # the owner
-    get_opaque(call, wire.NFS_MAX_OPAQUE)
-    if get_bool(call):
-        skip_create_mode(call)
-        # Creating may truncate.
-        share |= wire.SHARE_WRITE
-    cdef uint32_t claim = get32(call)
+    cdef uint32_t share
+    cdef uint32_t claim = skip_to_claim(call, &share)
     if claim == wire.CLAIM_BY_DELEGATED_NAME:
         get_stateid(call)
 
@@ -90,12 +119,14 @@ cdef int find_open_target(Request* request, Worker* worker) noexcept nogil:
         if status:
             return status
     else:
-        compound.found_status = wire.STATUS_OK
-        replace_target(&compound.found, copy_target(&compound.current))
+        find_current(request)
     if compound.found_status == wire.STATUS_OK and format_of(&compound.found) == S_IFREG:
         compound.found_status = check_found(request, share)
     return min(compound.found_status, 0)
 
 
+CHECK_SAVED_EXPORT = native_step(check_saved_export)
 FIND_NAME = native_step(find_name)
 FIND_OPEN_TARGET = native_step(find_open_target)
+FIND_SECURED_FOLDER = native_step(find_secured_folder)
+FIND_SECURED_NAME = native_step(find_secured_name)

@@ -15,10 +15,17 @@ cdef struct Credential:
     uint32_t group_count
     uint32_t groups[wire.RPC_MAX_GROUPS]
 
+# Whose ids give way to the anonymous `uid` and `gid`.
+cdef struct Squashing:
+    bint root
+    bint all
+    uint32_t uid
+    uint32_t gid
+
 cdef class Caller:
     cdef Credential credential
 
-cdef void map_credential(const Credential* claimed, bint squash_root, Credential* mapped) noexcept nogil
+cdef void map_credential(const Credential* claimed, const Squashing* squashing, Credential* mapped) noexcept nogil
 cdef void pin_identity() noexcept nogil
 cdef int act_as(const Credential* credential) noexcept nogil
 cdef bint is_acting_as(const Credential* credential) noexcept nogil

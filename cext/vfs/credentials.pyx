@@ -65,19 +65,19 @@ cdef void seal(Credential* credential) noexcept nogil:
     siphash64(<uint8_t*>&credential.fingerprint, start, end - start, fingerprint_key)
 
 
-cdef inline uint32_t map_id(uint32_t claimed, bint squash_root) noexcept nogil:
-    return <uint32_t>ANONYMOUS if claimed == NO_ID or (squash_root and claimed == 0) else claimed
+cdef inline uint32_t map_id(uint32_t claimed, const Squashing* squashing, uint32_t anonymous) noexcept nogil:
+    return anonymous if claimed == NO_ID or squashing.all or (squashing.root and claimed == 0) else claimed
 
 
-cdef void map_credential(const Credential* claimed, bint squash_root, Credential* mapped) noexcept nogil:
+cdef void map_credential(const Credential* claimed, const Squashing* squashing, Credential* mapped) noexcept nogil:
     cdef uint32_t index
-    cdef bint is_squashed_root = squash_root and claimed.uid == 0
-    mapped.uid = map_id(claimed.uid, squash_root)
-    mapped.gid = map_id(claimed.gid, squash_root)
+    cdef bint is_squashed = squashing.all or (squashing.root and claimed.uid == 0)
+    mapped.uid = map_id(claimed.uid, squashing, squashing.uid)
+    mapped.gid = map_id(claimed.gid, squashing, squashing.gid)
     mapped.privileged = mapped.uid == 0
-    mapped.group_count = 0 if is_squashed_root else claimed.group_count
+    mapped.group_count = 0 if is_squashed else claimed.group_count
     for index in range(mapped.group_count):
-        mapped.groups[index] = map_id(claimed.groups[index], squash_root)
+        mapped.groups[index] = map_id(claimed.groups[index], squashing, squashing.gid)
     seal(mapped)
 
 
@@ -169,6 +169,18 @@ cdef class Caller:
     def uid(self):
         return self.credential.uid
 
+    @property
+    def gid(self):
+        return self.credential.gid
+
+    @property
+    def groups(self):
+        return tuple([self.credential.groups[index] for index in range(self.credential.group_count)])
+
+    @property
+    def is_privileged(self):
+        return self.credential.privileged != 0
+
     def __enter__(self):
         if act_as(&self.credential):
             raise PermissionError("cannot take on the caller's identity")
@@ -176,6 +188,19 @@ cdef class Caller:
     def __exit__(self, *exception):
         if act_as_server():
             raise PermissionError("cannot return to the server's identity")
+
+
+def mapped_caller(uint32_t uid, uint32_t gid, groups, Squashing squashing):
+    """Who a client that claims these ids is to an export."""
+    cdef Credential claimed
+    cdef Caller caller = Caller.__new__(Caller)
+    if len(groups) > wire.RPC_MAX_GROUPS:
+        raise ValueError("too many groups")
+    claimed.uid, claimed.gid, claimed.group_count = uid, gid, len(groups)
+    for index, group in enumerate(groups):
+        claimed.groups[index] = group
+    map_credential(&claimed, &squashing, &caller.credential)
+    return caller
 
 
 def isolate_umask():

@@ -1,11 +1,11 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from fusionpy._native.vfs.files cimport File, hold_file, release_file
+from fusionpy._native.vfs.rules cimport Rules
 
 cdef struct Export:
     uint32_t id
-    bint read_only
-    bint squash_root
+    const Rules* rules
     bint keeps_cache
     bint audits_changes
     bint audits_reads

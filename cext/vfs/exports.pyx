@@ -9,6 +9,7 @@ from libc.string cimport strdup
 from posix.unistd cimport close
 
 from fusionpy._native.vfs.files cimport FileKey, adopt_file, read_key
+from fusionpy._native.vfs.rules cimport new_rules
 
 
 cdef Export* find_export(uint32_t id) noexcept nogil:
@@ -52,7 +53,7 @@ def publish_tree(list folders, uint32_t lease_seconds):
         served.nodes[index].parent = &served.nodes[parent] if index else NULL
 
 
-def publish_export(size_t node_index, uint32_t id, int descriptor, settings):
+def publish_export(size_t node_index, uint32_t id, int descriptor, settings, rules):
     """Put the open folder in place of a pseudo folder."""
     cdef FileKey key = key_of(descriptor)
     cdef File* root
@@ -63,10 +64,10 @@ def publish_export(size_t node_index, uint32_t id, int descriptor, settings):
         raise MemoryError
     cdef Node* node = &served.nodes[node_index]
     export.id, export.mount_descriptor, export.root, export.node = id, os.dup(descriptor), root, node
-    export.read_only, export.squash_root = settings.read_only, settings.root_squash
     export.keeps_cache, export.makes_homes = settings.cache, settings.homes
     export.audits_changes, export.audits_reads = settings.audit != "off", settings.audit == "all"
     export.node.export = export
+    export.rules = new_rules(rules)
 
 
 def withdraw_tree():
@@ -77,6 +78,7 @@ def withdraw_tree():
         if export != NULL:
             release_file(export.root)
             close(export.mount_descriptor)
+            free(<void*>export.rules)
         free(export)
         free(served.nodes[index].name)
     free(served.nodes)

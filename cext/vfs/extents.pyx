@@ -7,7 +7,6 @@ from libc.stdint cimport int64_t, uint64_t
 
 from fusionpy._native.support.atomics cimport atomic_get
 cimport fusionpy._native.vfs.durability as durability
-from fusionpy._native.vfs.objects cimport Object
 
 
 cdef extern from "<fcntl.h>" nogil:
@@ -54,11 +53,6 @@ def reflink(int source, int target, uint64_t length, uint64_t source_offset, uin
     with nogil:
         error_number = errno.errno if ioctl(target, FICLONERANGE, &span) else 0
     raise_unless_zero(error_number)
-
-
-def squashes_root(Object file not None):
-    """Whether the export that the file was reached through does. Never waits."""
-    return file.target.export != NULL and file.target.export.squash_root
 
 
 def write_verifier():

@@ -16,7 +16,7 @@ cimport wire
 from fusionpy._native.support.atomics cimport atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get_opaque
 from fusionpy._native.support.linux cimport pthread_mutex_lock, pthread_mutex_unlock
-from fusionpy._native.vfs.access cimport Attempt, begin_io, end_io
+from fusionpy._native.vfs.access cimport Attempt, allowed_modes, begin_io, end_io, require_data_access
 from fusionpy._native.vfs.credentials cimport Caller, act_as_server
 from fusionpy._native.vfs.durability cimport close_clean_writer, sync_file
 from fusionpy._native.vfs.eviction cimport evict_bucket_of
@@ -106,17 +106,6 @@ cdef class Object:
         return 0 if self.target.export == NULL else self.target.export.id
 
     @property
-    def is_top(self):
-        """Whether this is the root of all that the server shows."""
-        if self.target.export != NULL:
-            return self.target.file == self.target.export.root and self.target.export.node.parent == NULL
-        return self.target.node != NULL and self.target.node.parent == NULL
-
-    @property
-    def is_read_only(self):
-        return self.target.export == NULL or self.target.export.read_only
-
-    @property
     def descriptor(self):
         return file_in(self).path_descriptor
 
@@ -203,6 +192,29 @@ cdef class Object:
             act_as_server()
         raise_unless_ok(outcome)
         return wrap_target(Target(self.target.export, file, NULL))
+
+    def allows(self, Caller caller not None, int modes):
+        """Waits. Whether the kernel gives the caller all of these R_OK, W_OK and X_OK bits."""
+        cdef FileStatus status
+        cdef Attempt attempt = Attempt(file_in(self), &status, &caller.credential)
+        cdef int allowed = 0
+        with nogil:
+            outcome = read_file_status(attempt.file, &status) or allowed_modes(&attempt, modes, &allowed)
+            act_as_server()
+        raise_unless_ok(outcome)
+        return allowed == modes
+
+    def allows_io(self, Caller caller not None, bint writing, bint has_open):
+        """Waits. Whether the caller passes the permission check of READ or WRITE."""
+        cdef FileStatus status
+        cdef Attempt attempt = Attempt(file_in(self), &status, &caller.credential)
+        cdef Direction direction = WRITING if writing else READING
+        with nogil:
+            outcome = read_file_status(attempt.file, &status) or require_data_access(&attempt, direction, has_open)
+            act_as_server()
+        if outcome != wire.STATUS_ACCESS:
+            raise_unless_ok(outcome)
+        return outcome == wire.STATUS_OK
 
     def begin_io(self, bint writing, bint has_open, Caller caller not None):
         """Waits. Checks the caller as READ or WRITE would, and lends a descriptor until `end_io`."""

@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr
 
 from fusionpy.config.audit import Audit
 from fusionpy.config.checks import check_flag, check_number, check_table, items, normal_network, normal_path
-from fusionpy.config.exports import Export, separate_exports
+from fusionpy.config.exports import Export, refuse_kerberos_flavors, separate_exports
 from fusionpy.config.identity import Identity
 from fusionpy.config.kerberos import Kerberos
 from fusionpy.errors import StartupError
@@ -73,6 +73,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"e
         check_table("threads", self.threads, Threads)
         if self.kerberos is not None:
             check_table("kerberos", self.kerberos, Kerberos)
+        else:
+            refuse_kerberos_flavors(self.exports)
         check_table("identity", self.identity, Identity)
         check_table("audit", self.audit, Audit)
 

@@ -1,7 +1,7 @@
 """CLONE and COPY, from the saved file to the current one."""
 
 from fusionpy._native.protocol.calls import Call
-from fusionpy._native.vfs.extents import squashes_root, write_verifier
+from fusionpy._native.vfs.extents import write_verifier
 from fusionpy.nfs.conflicts import changing
 from fusionpy.nfs.extents import permitted_position, require_regular
 from fusionpy.nfs.service import Service
@@ -34,9 +34,6 @@ async def copy(service: Service, call: Call, arguments: wire.Copy) -> wire.CopyR
 def _positions(service: Service, call: Call, arguments: wire.Clone) -> tuple[Position, Position]:
     source, target = call.saved, call.current
     require_regular(source, target)
-    # The caller is who the target's export makes it, so the source's must agree. Linux then copies by itself.
-    if squashes_root(source) != squashes_root(target):
-        raise NfsError(Status.XDEV)
     return (
         permitted_position(service, call, arguments.source_stateid, source, arguments.source_offset, writing=False),
         permitted_position(service, call, arguments.target_stateid, target, arguments.target_offset, writing=True),

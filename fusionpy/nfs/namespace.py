@@ -1,4 +1,4 @@
-"""CREATE, LINK, REMOVE, RENAME and SECINFO."""
+"""CREATE, LINK, REMOVE and RENAME."""
 
 import os
 import stat
@@ -13,10 +13,9 @@ from fusionpy.vfs.creation import Kind
 from fusionpy.vfs.namespace import Name
 from fusionpy.xdr import files as wire
 from fusionpy.xdr.common import ChangeInfo, bitmap_of, bits_of
-from fusionpy.xdr.constants import Flavor, SecinfoStyle, Status
+from fusionpy.xdr.constants import Status
 from fusionpy.xdr.status import NfsError
 
-_FLAVORS = wire.SecinfoResult([Flavor.SYS])
 # Linux keeps 12 and 20 bits.
 _MAJORS, _MINORS = 1 << 12, 1 << 20
 
@@ -105,21 +104,3 @@ def _require_one_export(one: Object, other: Object) -> None:
     """Even on one volume: the exports' policies may differ."""
     if one.export_id != other.export_id:
         raise NfsError(Status.XDEV)
-
-
-async def secinfo(service: Service, call: Call, arguments: wire.Name) -> wire.SecinfoResult:
-    call.take_found()
-    # Both operations use up the current file handle (RFC 8881 section 2.6.3.1.1.8).
-    call.set_current(None)
-    return _FLAVORS
-
-
-async def secinfo_no_name(service: Service, call: Call, arguments: wire.SecinfoNoName) -> wire.SecinfoResult:
-    if arguments.style not in tuple(SecinfoStyle):
-        raise NfsError(Status.INVAL)
-    if arguments.style == SecinfoStyle.PARENT:
-        check_folder(call.current)
-        if call.current.is_top:
-            raise NfsError(Status.NOENT)
-    call.set_current(None)
-    return _FLAVORS

@@ -106,7 +106,7 @@ def _check_access(call: Call, target: _Target, access: int) -> None:
     check_regular(target.file)
     if target.is_to_be_emptied:
         access |= _WRITE
-    if access & _WRITE and target.file.is_read_only:
+    if access & _WRITE and call.is_read_only:
         raise NfsError(Status.ROFS)
     if access & ~call.found_share and not target.is_granted:
         raise NfsError(Status.ACCESS)
@@ -142,7 +142,7 @@ async def _find_or_create(service: Service, call: Call, claim: wire.Claim, mode:
     if call.found_status != Status.NOENT:
         return await _judge_existing(service, call, mode, attributes, attributes_set)
     name = checked_name(call.current, claim.name)
-    if name.folder.is_read_only:
+    if call.is_read_only:
         raise NfsError(Status.ROFS)
     before = name.folder.change()
     try:

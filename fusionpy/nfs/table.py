@@ -18,6 +18,7 @@ from fusionpy.nfs import (
     locks,
     namespace,
     opening,
+    secinfo,
     sessions,
     stateids,
     xattrs,
@@ -84,6 +85,10 @@ def _on_files(handler: Handler, reply_bound: int, **flags: Any) -> Row:
     return _front_end(handler, reply_bound, needs_file=True, changes_files=True, **flags)
 
 
+def _on_two_files(handler: Handler, reply_bound: int) -> Row:
+    return _on_files(handler, reply_bound, needs_saved_file=True, native=scouting.CHECK_SAVED_EXPORT)
+
+
 _SUPPORTED: dict[Op, Row] = {
     Op.SEQUENCE: _native(native_sessions.SEQUENCE, 36, needs_file=False),
     Op.PUTFH: _native(navigation.PUTFH, 0, needs_file=False),
@@ -121,17 +126,19 @@ _SUPPORTED: dict[Op, Row] = {
     Op.VERIFY: _front_end(attributes.verify, 0, needs_file=True),
     Op.NVERIFY: _front_end(attributes.nverify, 0, needs_file=True),
     Op.CREATE: _on_files(namespace.create, 36),
-    Op.LINK: _on_files(namespace.link, 20, needs_saved_file=True),
+    Op.LINK: _on_two_files(namespace.link, 20),
     Op.REMOVE: _on_files(namespace.remove, 20, native=scouting.FIND_NAME),
-    Op.RENAME: _on_files(namespace.rename, 40, needs_saved_file=True),
-    Op.SECINFO: _front_end(namespace.secinfo, 8, needs_file=True, native=scouting.FIND_NAME),
-    Op.SECINFO_NO_NAME: _front_end(namespace.secinfo_no_name, 8, needs_file=True),
+    Op.RENAME: _on_two_files(namespace.rename, 40),
+    Op.SECINFO: _front_end(secinfo.secinfo, secinfo.LONGEST_RESULT, needs_file=True, native=scouting.FIND_SECURED_NAME),
+    Op.SECINFO_NO_NAME: _front_end(
+        secinfo.secinfo_no_name, secinfo.LONGEST_RESULT, needs_file=True, native=scouting.FIND_SECURED_FOLDER
+    ),
     Op.ALLOCATE: _on_files(extents.allocate, 0),
     Op.DEALLOCATE: _on_files(extents.deallocate, 0),
     Op.SEEK: _front_end(extents.seek, 12, needs_file=True),
     Op.IO_ADVISE: _front_end(extents.io_advise, 8, needs_file=True),
-    Op.CLONE: _on_files(copying.clone, 0, needs_saved_file=True),
-    Op.COPY: _on_files(copying.copy, 32, needs_saved_file=True),
+    Op.CLONE: _on_two_files(copying.clone, 0),
+    Op.COPY: _on_two_files(copying.copy, 32),
     Op.GETXATTR: _front_end(xattrs.getxattr, xattrs.LONGEST_RESULT, needs_file=True),
     Op.LISTXATTRS: _front_end(xattrs.listxattrs, xattrs.LONGEST_RESULT, needs_file=True),
     Op.SETXATTR: _on_files(xattrs.setxattr, 20),

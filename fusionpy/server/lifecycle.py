@@ -92,7 +92,7 @@ class Server:
         # This also syncs what clients wrote and never committed.
         started.push_async_callback(asyncio.to_thread, eviction.evict_idle, 0)
         started.callback(exports.withdraw_tree)
-        await asyncio.to_thread(tree.publish, self.config.exports, self.config.lease, store.export_id)
+        await asyncio.to_thread(tree.publish, self.config, store.export_id)
 
     async def _start_threads(self, started: contextlib.AsyncExitStack, share: budget.Budget) -> None:
         places = await asyncio.to_thread(placement.plan, self.config.threads.protocol, os.sched_getaffinity(0))

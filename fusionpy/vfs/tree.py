@@ -2,29 +2,31 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from fusionpy._native.vfs import exports as native
-from fusionpy.config import Export
+from fusionpy.config import Config
 from fusionpy.errors import StartupError
+from fusionpy.vfs.rules import rules_of
 
 
-def publish(exports: Sequence[Export], lease_seconds: int, export_id: Callable[[bytes, bytes], int]) -> None:
+def publish(config: Config, export_id: Callable[[bytes, bytes], int]) -> None:
     """Waits. `export_id` gives the stored id for a path and the kernel's handle of its folder."""
-    paths = [PurePosixPath(export.path) for export in exports]
+    paths = [PurePosixPath(export.path) for export in config.exports]
     folders = sorted({folder for path in paths for folder in (path, *path.parents)})
     index_of = {folder: index for index, folder in enumerate(folders)}
     native.publish_tree(
         [(_folder_id(folder), os.fsencode(folder.name), index_of[folder.parent]) for folder in folders],
-        lease_seconds,
+        config.lease,
     )
-    for export, path in zip(exports, paths, strict=True):
+    for export, path in zip(config.exports, paths, strict=True):
+        rules = rules_of(export, config.kerberos is not None)
         try:
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 number = export_id(os.fsencode(path), native.kernel_handle(descriptor))
-                native.publish_export(index_of[path], number, descriptor, export)
+                native.publish_export(index_of[path], number, descriptor, export, rules)
             finally:
                 os.close(descriptor)
         except OSError as error:

@@ -87,10 +87,6 @@ class SecinfoNoName(Record):
     style: U32
 
 
-class SecinfoResult(Record):
-    flavors: list[U32]
-
-
 class GetAttributes(Record):
     mask: Bitmap
 

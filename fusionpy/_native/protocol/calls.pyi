@@ -22,6 +22,7 @@ class Call:
     principal: bytes
     claimed_uid: int
     caller: Caller
+    is_read_only: bool
     current: Object
     saved: Object
     found_status: int
@@ -30,6 +31,7 @@ class Call:
     found_changes: tuple[int, int]
     wants_decision: bool
     errand: int
+    def flavors_of(self, file: Object) -> list[int]: ...
     def arguments(self) -> memoryview: ...
     def set_current(self, file: Object | None) -> None: ...
     def set_current_stateid(self, stateid: _Stateid) -> None: ...

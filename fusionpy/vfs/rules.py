@@ -1,0 +1,66 @@
+"""Turns an export's settings into the rules that the native threads search."""
+
+import ipaddress
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import TypedDict
+
+from fusionpy.config.exports import KERBEROS_FLAVORS, ClientRule, Export
+from fusionpy.xdr.constants import Flavor
+
+_EVERYONE = ClientRule(("0.0.0.0/0", "::/0"))
+
+
+class Squashing(TypedDict):
+    root: bool
+    all: bool
+    uid: int
+    gid: int
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What a network's clients get under one flavour."""
+
+    flavor: Flavor
+    read_only: bool
+    privileged_port: bool
+    squashing: Squashing
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    network: ipaddress.IPv4Network | ipaddress.IPv6Network
+    # In the order of preference. None at all shut the network out.
+    terms: list[Terms]
+
+
+def rules_of(export: Export, has_kerberos: bool) -> list[Rule]:
+    """The narrowest network comes first."""
+    by_network: defaultdict[str, list[Terms]] = defaultdict(list)
+    for table in export.clients or (_EVERYONE,):
+        terms = [] if table.deny else _terms_of(export.under(table), has_kerberos)
+        for network in table.networks:
+            by_network[network] += terms
+    rules = [Rule(ipaddress.ip_network(network), terms) for network, terms in by_network.items()]
+    return sorted(rules, key=lambda rule: -rule.network.prefixlen)
+
+
+def _terms_of(settings: Export, has_kerberos: bool) -> list[Terms]:
+    # With sys first, turning Kerberos on changes nothing for the clients that mount without sec=.
+    names = settings.security or ("sys", *(KERBEROS_FLAVORS if has_kerberos else ()), "none")
+    return [
+        Terms(
+            Flavor[name.upper()],
+            settings.read_only,
+            # A ticket proves who the caller is from any port.
+            settings.privileged_port and name not in KERBEROS_FLAVORS,
+            Squashing(
+                root=settings.root_squash,
+                all=settings.all_squash or name == "none",
+                uid=settings.anonymous_uid,
+                gid=settings.anonymous_gid,
+            ),
+        )
+        for name in names
+    ]
