@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 from support import guest_machine
-from support.guest_image import GuestUnavailableError, prepare_image
+from support.guest_image import prepare_image
 from support.guest_mount import mount_export
 from support.guest_server import GuestServer
+from support.packages import UnavailableError
 
 
 def pytest_collection_modifyitems(items):
@@ -24,7 +25,7 @@ def pytest_collection_modifyitems(items):
 def guest():
     try:
         image = prepare_image()
-    except GuestUnavailableError as error:
+    except UnavailableError as error:
         if os.environ.get("CI"):
             raise
         pytest.skip(f"no guest: {error}")

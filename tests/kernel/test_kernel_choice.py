@@ -1,7 +1,8 @@
 """Which of a distribution's kernels the guest boots."""
 
 import pytest
-from support.guest_image import GuestUnavailableError, choose_packages
+from support.guest_image import choose_packages
+from support.packages import UnavailableError
 
 DEBIAN = [
     "linux-image-amd64",
@@ -33,5 +34,5 @@ def test_ubuntu_needs_its_module_packages_too():
 
 def test_named_release_is_used_or_refused():
     assert choose_packages(UBUNTU, "6.14.0-20-generic")[0] == "6.14.0-20-generic"
-    with pytest.raises(GuestUnavailableError, match=r"linux-image-5\.0"):
+    with pytest.raises(UnavailableError, match=r"linux-image-5\.0"):
         choose_packages(UBUNTU, "5.0")

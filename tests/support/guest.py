@@ -71,8 +71,9 @@ class Job:
 
 
 class Guest:
-    def __init__(self, channel: socket.socket, console: Path, shared: Path) -> None:
+    def __init__(self, channel: socket.socket, console: Path, shared: Path, network: Path) -> None:
         self.shared = shared  # The guest has this folder, writable, at /run/shared.
+        self.network = network  # The host's network namespace that the guest's card leads to.
         self.running: dict[int, Job] = {}
         self._channel = channel
         self._console = console

@@ -5,15 +5,18 @@ import os
 import platform
 import re
 import shutil
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-PROGRAMS = "qemu-system-x86_64 apt-get busybox cpio depmod mkfs.xfs mount.nfs rdma fio git xz zstd"
+from support.packages import CACHE, UnavailableError, extract, output, with_current_lists
+
+PROGRAMS = "qemu-system-x86_64 apt-get busybox cpio depmod mkfs.xfs mount.nfs rdma unshare fio git xz zstd"
 MODULES = (
     "virtio_pci virtio_blk virtio_console virtio_net 9pnet_virtio 9p overlay crc32c_generic crc32_generic "
-    "xfs veth dummy rdma_rxe rdma_ucm rpcrdma nfsv4"
+    "xfs veth dummy rdma_rxe rdma_ucm rpcrdma nfsv4 "
+    # Kerberos, with the ciphers that its kernel code would otherwise ask modprobe for.
+    "rpcsec_gss_krb5 cts cbc hmac sha1 sha256 sha512"
 )
 DECOMPRESSORS = {".ko": ["cat"], ".xz": ["xz", "-dc"], ".zst": ["zstd", "-dc"]}
 
@@ -41,10 +44,6 @@ exec switch_root /new /bin/bash /run/shared/boot
 """
 
 
-class GuestUnavailableError(Exception):
-    """This machine lacks something that the guest needs."""
-
-
 @dataclass(frozen=True)
 class Image:
     kernel: Path
@@ -53,18 +52,19 @@ class Image:
 
 def prepare_image(extra_modules: str = "") -> Image:
     if platform.machine() != "x86_64":
-        raise GuestUnavailableError("the guest needs an x86-64 host")
+        raise UnavailableError("the guest needs an x86-64 host")
+    if not Path("/dev/net/tun").exists():
+        raise UnavailableError("the guest's network card needs /dev/net/tun")
     if missing := [name for name in PROGRAMS.split() if not shutil.which(name)]:
-        raise GuestUnavailableError(f"{', '.join(missing)} not found; ./run test installs them")
+        raise UnavailableError(f"{', '.join(missing)} not found; ./run test installs them")
     release = os.environ.get("FUSIONPY_GUEST_KERNEL", "")
     modules = f"{MODULES} {extra_modules}".strip()
     recipe = hashlib.sha256(f"{release} {modules} {INIT}".encode()).hexdigest()[:16]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fusionpy"
-    folder = cache / f"guest-{recipe}"
+    folder = CACHE / f"guest-{recipe}"
     image = Image(folder / "vmlinuz", folder / "initrd")
     if not image.initrd.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             _build(release, modules, Path(scratch), image)
     return image
 
@@ -80,46 +80,30 @@ def choose_packages(available: list[str], release: str = "") -> tuple[str, list[
             # Ubuntu ships its modules apart from the image, and soft-RoCE among the extra ones.
             names = [f"linux-{part}-{newest}" for part in ("image", "modules", "modules-extra")]
             return newest, [name for name in names if name in available]
-    raise GuestUnavailableError(f"apt knows no package linux-image-{release or '*'}")
+    raise UnavailableError(f"apt knows no package linux-image-{release or '*'}")
 
 
-def _output(*command: str | Path, cwd: Path | None = None, stdin: bytes = b"") -> bytes:
-    result = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True)
-    if result.returncode:
-        raise GuestUnavailableError(f"{command[0]} failed: {result.stderr.decode().strip()}")
-    return result.stdout
-
-
-def _download(release: str, folder: Path) -> str:
-    release, packages = choose_packages(_output("apt-cache", "pkgnames", "linux-").decode().split(), release)
-    _output("apt-get", "-qq", "download", *packages, cwd=folder)
+def _download(release: str, tree: Path) -> str:
+    release, packages = choose_packages(output("apt-cache", "pkgnames", "linux-").decode().split(), release)
+    extract(packages, tree)
     return release
 
 
 def _build(release: str, modules: str, scratch: Path, image: Image) -> None:
-    try:
-        release = _download(release, scratch)
-    except GuestUnavailableError:
-        # Package lists may be absent, or name a kernel that the archive has since dropped.
-        subprocess.run(["apt-get", "-qq", "update"], stdin=subprocess.DEVNULL, check=False)
-        release = _download(release, scratch)
     unpacked, tree = scratch / "unpacked", scratch / "tree"
-    (unpacked / "usr/lib").mkdir(parents=True)
-    for package in scratch.glob("*.deb"):
-        _output("dpkg", "-x", package, unpacked)
-    base = unpacked if (unpacked / "lib/modules" / release).exists() else unpacked / "usr"
-    _output("depmod", "-b", base, release)
+    release = with_current_lists(lambda: _download(release, unpacked))
+    output("depmod", "-b", unpacked, release)
 
     # Decompressed here and numbered in load order, because both jobs are slow under emulation.
     (tree / "modules").mkdir(parents=True)
-    listing = _output("modprobe", "-d", base, "-S", release, "-a", "--show-depends", *modules.split())
+    listing = output("modprobe", "-d", unpacked, "-S", release, "-a", "--show-depends", *modules.split())
     for index, name in enumerate(dict.fromkeys(re.findall(r"^insmod (\S+)", listing.decode(), re.MULTILINE))):
-        (tree / f"modules/{index:03}.ko").write_bytes(_output(*DECOMPRESSORS[Path(name).suffix], name))
+        (tree / f"modules/{index:03}.ko").write_bytes(output(*DECOMPRESSORS[Path(name).suffix], name))
     (tree / "bin").mkdir()
     shutil.copy("/bin/busybox", tree / "bin")
     (tree / "init").write_text(INIT)
     (tree / "init").chmod(0o755)
-    archive = _output("cpio", "-o", "-H", "newc", "--quiet", cwd=tree, stdin=_output("find", ".", cwd=tree))
+    archive = output("cpio", "-o", "-H", "newc", "--quiet", cwd=tree, stdin=output("find", ".", cwd=tree))
     (scratch / "initrd").write_bytes(archive)
     (unpacked / f"boot/vmlinuz-{release}").replace(image.kernel)
     (scratch / "initrd").replace(image.initrd)

@@ -1,4 +1,7 @@
-"""Boots the QEMU guest: soft-RoCE, the Linux NFS client and an empty XFS disk, with no network card."""
+"""Boots the QEMU guest: soft-RoCE, the Linux NFS client and an empty XFS disk.
+
+Its one network card, eth0, is down. It leads to a tap device in an otherwise empty network namespace.
+"""
 
 import compileall
 import contextlib
@@ -13,6 +16,7 @@ from support.guest import CHECKOUT, Guest
 from support.guest_image import Image
 
 DISK = "/export"
+TAP = "guest0"
 # Documentation ranges, which exist only inside the guest.
 ADDRESS = "192.0.2.1"  # rxe0 on roce0
 IPV6_ADDRESS = "2001:db8::1"  # rxe0 on roce0
@@ -80,7 +84,7 @@ def boot(image: Image) -> Iterator[Guest]:
                 pass_fds=[guest_end.fileno()],
             )
         try:
-            yield Guest(host_end, folder / "console", folder / "shared")
+            yield Guest(host_end, folder / "console", folder / "shared", Path(f"/proc/{emulator.pid}/ns/net"))
         finally:
             emulator.kill()
             emulator.wait()
@@ -94,7 +98,8 @@ def _command(image: Image, folder: Path, channel: int) -> list[str]:
         ("-cpu", "Westmere"),
         ("-smp", "2"),
         ("-m", "3G"),
-        ("-nic", "none"),
+        ("-netdev", f"tap,id=card,ifname={TAP},script=no,downscript=no"),
+        ("-device", "virtio-net-pci,netdev=card,romfile="),
         ("-display", "none"),
         ("-serial", "stdio"),
         ("-kernel", str(image.kernel)),
@@ -107,4 +112,5 @@ def _command(image: Image, folder: Path, channel: int) -> list[str]:
         ("-device", "virtio-serial-pci"),
         ("-device", "virtserialport,chardev=agent"),
     ]
-    return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *(word for pair in options for word in pair)]
+    emulator = ["unshare", "--net", "qemu-system-x86_64", "-nodefaults", "-no-reboot"]
+    return [*emulator, *(word for pair in options for word in pair)]

@@ -63,8 +63,9 @@ def mount_export(
     address: str = "",
     second_client: bool = False,
     options: str = "",
+    path: str = "",
 ) -> Mount:
-    """Mounts the server's export and confirms the transport. The second client has only TCP.
+    """Mounts the server's export, or `path`, and confirms the transport. The second client has only TCP.
 
     On one client, mounts of one server and version share a connection whatever they ask for.
     """
@@ -72,7 +73,7 @@ def mount_export(
     host, protocol = (f"[{address}]", f"{transport}6") if ":" in address else (address, transport)
     options = f"vers={version},proto={protocol},port={server.ports[transport]},retry=0,{options}".rstrip(",")
     mount = Mount(server.guest, f"/run/mounts/{next(_numbers)}")
-    command = f"mount.nfs '{host}:{server.export}' {mount.path} -o {options}"
+    command = f"mount.nfs '{host}:{path or server.export}' {mount.path} -o {options}"
     server.guest.run(f"mkdir -p {mount.path}; {ON_SECOND_CLIENT if second_client else ''} {command}", timeout=60)
     if (actual := mount.statistics().transport) != transport:
         mount.unmount()

@@ -15,10 +15,13 @@ class GuestServer:
     """Serves a new folder on the guest's XFS disk. Starting takes seconds there, so share servers.
 
     `options` follow `fusionpy serve DIR`. `launcher` is shell text that ends by running the words
-    after it, such as "ulimit -n 1024; exec".
+    after it, such as "ulimit -n 1024; exec". `config` is a settings file to serve instead, without ports
+    and state directory; in it `$export` stands for the new folder.
     """
 
-    def __init__(self, guest: Guest, *options: str, standard_ports: bool = False, launcher: str = "exec"):
+    def __init__(
+        self, guest: Guest, *options: str, standard_ports: bool = False, launcher: str = "exec", config: str = ""
+    ):
         number = next(_numbers)
         self.guest = guest
         self.export = f"{DISK}/served-{number}"
@@ -28,6 +31,12 @@ class GuestServer:
         if not standard_ports:
             self.ports = {"tcp": 3000 + number, "rdma": 21000 + number}
             self.arguments += ["--port", str(self.ports["tcp"]), "--rdma-port", str(self.ports["rdma"])]
+        if config:
+            (guest.shared / f"server-{number}.toml").write_text(
+                f'state_dir = "{self.state_directory}"\nport = {self.ports["tcp"]}\nrdma_port = {self.ports["rdma"]}\n'
+                + config.replace("$export", self.export)
+            )
+            self.arguments = ["--config", f"/run/shared/server-{number}.toml", *options]
         self.launcher = launcher
         self.job: Job | None = None
         guest.run(f"mkdir -m 1777 {self.export}")
