@@ -10,14 +10,15 @@ cimport wire
 from fusionpy._native.protocol.auditing cimport note_result
 from fusionpy._native.protocol.context cimport NativeStep, examine_current
 from fusionpy._native.protocol.model cimport Compound, OperationFunction
+from fusionpy._native.protocol.pacing cimport hold_until_due, pace_call
 from fusionpy._native.protocol.policy cimport require_flavor_for_operation
-from fusionpy._native.protocol.requests cimport open_reply, queue_reply, reserve_reply
+from fusionpy._native.protocol.requests cimport open_reply, queue_reply, release_call, reserve_reply
 from fusionpy._native.protocol.sessions cimport release_slot
 from fusionpy._native.support.cursor cimport (
     Bytes, get32, get_opaque, patch32, put32, put_opaque, remaining, rewind,
 )
 from fusionpy._native.support.jobs cimport (
-    DATA_POOL, FRONT_END, METADATA_POOL, OPCODE_LIMIT, PROTOCOL_THREAD, Place, push,
+    DATA_POOL, FRONT_END, METADATA_POOL, OPCODE_LIMIT, PROTOCOL_THREAD, JobFunction, Place, push,
 )
 cimport fusionpy._native.vfs.outcomes as outcomes
 from fusionpy._native.vfs.access cimport Attempt
@@ -144,6 +145,8 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     status = admit(request, row)
     if compound.has_wrong_flavor:
         status = require_flavor_for_operation(request) or status
+    elif status == wire.STATUS_OK and row.needs_file:
+        status = pace_call(request)
     if status == wire.STATUS_OK and row.is_front_end and row.changes_files:
         # A removed folder is stale, where the system calls would say that the name is missing.
         status = examine_current(request, &attempt)
@@ -180,7 +183,24 @@ cdef void rewind_operation(Request* request) noexcept nogil:
 
 
 cdef void send_reply(Job* job, Worker* worker) noexcept nogil:
-    queue_reply(<Request*>job)
+    cdef Request* request = <Request*>job
+    if hold_until_due(request):
+        release_call(request)
+    else:
+        queue_reply(request)
+
+
+cdef void wait_for_limit(Job* job, Worker* worker) noexcept nogil:
+    job.run = advance
+    hold_until_due(<Request*>job)
+
+
+cdef inline void run_at_home(Request* request, Worker* worker, JobFunction function) noexcept nogil:
+    request.job.run = function
+    if worker.place == PROTOCOL_THREAD:
+        function(&request.job, worker)
+    else:
+        push(&worker.outbound[<int>PROTOCOL_THREAD], &request.job)
 
 
 cdef void finish(Request* request, Worker* worker) noexcept nogil:
@@ -189,11 +209,7 @@ cdef void finish(Request* request, Worker* worker) noexcept nogil:
     release_file(compound.saved.file)
     release_file(compound.found.file)
     release_slot(request)
-    if worker.place == PROTOCOL_THREAD:
-        queue_reply(request)
-    else:
-        request.job.run = send_reply
-        push(&worker.outbound[<int>PROTOCOL_THREAD], &request.job)
+    run_at_home(request, worker, send_reply)
 
 
 cdef void retry_with_buffer(Job* job, Worker* worker) noexcept nogil:
@@ -216,6 +232,8 @@ cdef void suspend(Request* request, Worker* worker, int outcome) noexcept nogil:
         request.job.run = retry_with_buffer
         request.connection.thread.waits += 1
         push(&request.connection.thread.starved, &request.job)
+    elif outcome == outcomes.WAIT_FOR_LIMIT:
+        run_at_home(request, worker, wait_for_limit)
     elif outcome != outcomes.WAIT_FOR_ORIGINAL:
         if outcome == outcomes.MOVE_TO_DATA_POOL:
             place = DATA_POOL

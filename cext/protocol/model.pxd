@@ -41,17 +41,20 @@ cdef struct Batch:
     File* file
     FileStatus status
 
-# Jobs that wait for a time, the earliest first.
+# Requests that wait for their turn under the limits of one generation, the earliest first.
 cdef struct Schedule:
     Request** heap
     size_t length
+    int64_t generation
 
-# A thread's part in evening out the load. Other threads read `busy_connections` and `pace`.
+# A thread's part in evening out the load. Other threads read the three figures.
 cdef struct Balance:
     int64_t next_review
     int64_t reviewed_at
     int64_t busy_connections
+    # Calls a second, for each of those.
     int64_t pace
+    # Gets no new request until it has left, or has been given up on.
     Connection* leaving
     ProtocolThread* neighbour
 
@@ -125,7 +128,7 @@ cdef struct Connection:
     size_t buffers[<int>BUFFER_POOLS]
     size_t callbacks_unanswered
     int64_t calls_since_review
-    int64_t lead
+    int64_t recent_calls
     int idle_seconds
     bint is_starved
     bint needs_flush

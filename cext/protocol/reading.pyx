@@ -11,6 +11,7 @@ from fusionpy._native.protocol.context cimport (
     examine_current, format_of, may_wait, native_step, require_regular,
 )
 from fusionpy._native.protocol.model cimport MAX_IO, Payload, Request, StateidValue
+from fusionpy._native.protocol.pacing cimport pace_bytes
 from fusionpy._native.protocol.requests cimport reserve_pipe, reserve_reply
 from fusionpy._native.protocol.stateids cimport check_io_stateid, get_stateid
 from fusionpy._native.support.cursor cimport (
@@ -130,7 +131,7 @@ cdef int read(Request* request, Worker* worker) noexcept nogil:
         return status
     cdef uint64_t size = attempt.status.stat.st_size
     count = min(count, size - offset) if offset < size else 0
-    status = reserve_for_data(request, worker, offset, count)
+    status = pace_bytes(request, count) or reserve_for_data(request, worker, offset, count)
     if status:
         return status
     if count > LARGEST_INLINE_READ and request.pipe == NULL and worker.place != DATA_POOL:

@@ -44,7 +44,7 @@ cdef inline uint8_t* take_fair_share(Slab* slab, size_t* held) noexcept nogil:
 
 cdef Request* new_request(Connection* connection) noexcept nogil:
     cdef ProtocolThread* thread = connection.thread
-    if thread.is_draining or connection.requests >= REQUESTS_PER_CONNECTION:
+    if thread.is_draining or connection == thread.balance.leaving or connection.requests >= REQUESTS_PER_CONNECTION:
         return NULL
     cdef Request* request = <Request*>take_fair_share(&thread.requests, &connection.requests)
     if request == NULL:
@@ -52,6 +52,7 @@ cdef Request* new_request(Connection* connection) noexcept nogil:
     memset(request, 0, <uint8_t*>&request.claimed - <uint8_t*>request)
     request.job.home = &thread.mailbox
     request.connection = connection
+    connection.calls_since_review += 1
     connection.idle_seconds = 0
     request.call = cursor_over(request.small_call, SMALL_BUFFER)
     request.reply = cursor_over(request.small_reply, SMALL_BUFFER)

@@ -7,6 +7,7 @@ from posix.unistd cimport pwrite
 cimport wire
 from fusionpy._native.protocol.context cimport examine_current, native_step, require_regular
 from fusionpy._native.protocol.model cimport Compound, PendingSync, Request, StateidValue
+from fusionpy._native.protocol.pacing cimport pace_bytes
 from fusionpy._native.protocol.stateids cimport check_io_stateid, get_stateid
 from fusionpy._native.support.atomics cimport atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Bytes, get32, get64, get_opaque, put32, put64
@@ -115,12 +116,15 @@ cdef int write(Request* request, Worker* worker) noexcept nogil:
     cdef bint must_sync = stability != wire.STABILITY_UNSTABLE
     if request.call.failed or stability > wire.STABILITY_FILE_SYNC:
         return wire.STATUS_BADXDR
+    cdef int status = pace_bytes(request, data.length)
+    if status:
+        return status
     if worker.place != DATA_POOL:
         # The kernel lets in one buffered write to a file at a time, so a second thread would only spin or wait.
         request.job.group = compound.current.file
         request.job.batch = data.length <= LARGEST_BATCHED_WRITE
         return MOVE_TO_DATA_POOL
-    cdef int status = (
+    status = (
         finish_sync(compound) if compound.sync.is_pending else store(request, worker, stateid, offset, data, must_sync)
     )
     put32(&request.reply, compound.written)

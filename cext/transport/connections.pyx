@@ -27,6 +27,23 @@ cdef void end_watch(Watch* watch) noexcept nogil:
         watch.events = 0
 
 
+cdef void suspend_watch(Watch* watch) noexcept nogil:
+    """Take the watch, if there is one, from its thread, for `resume_watch` on another."""
+    cdef uint32_t events
+    if watch != NULL:
+        events = watch.events
+        end_watch(watch)
+        watch.events = events
+
+
+cdef bint resume_watch(Watch* watch) noexcept nogil:
+    if watch == NULL or not watch.events:
+        return True
+    cdef uint32_t events = watch.events
+    watch.events = 0
+    return set_watch(watch, events)
+
+
 cdef void resume_receiving(Job* job, Worker* worker) noexcept nogil:
     cdef Connection* connection = <Connection*>job
     connection.is_starved = False

@@ -32,6 +32,15 @@ cdef void keep_polling(Connection* connection, PollFunction poll) noexcept nogil
         connection.thread.polled = connection
 
 
+cdef void suspend_polling(Connection* connection) noexcept nogil:
+    """Its `poll` stays set, since its descriptor reports nothing until another thread has polled it."""
+    cdef Connection** link = &connection.thread.polled
+    if connection.poll != NULL:
+        while link[0] != connection:
+            link = &link[0].next_polled
+        link[0] = connection.next_polled
+
+
 cdef void poll_connections(ProtocolThread* thread) noexcept nogil:
     if thread.polled == NULL:
         return

@@ -258,5 +258,6 @@ def adopt(int descriptor, str address, int port):
     peer = threads.peer_at(address, port, True)
     cdef SoftConnection* soft = <SoftConnection*>new_rdma_connection(sizeof(SoftConnection), &fabric)
     soft.socket = Watch(on_ready, &soft.rdma.connection, descriptor, 0)
+    soft.rdma.connection.watches[0] = &soft.socket
     soft.incoming = cursor_over(soft.header, HEADER_BYTES)
     return threads.assign(&soft.rdma.connection, peer, ANY_NODE)

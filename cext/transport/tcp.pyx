@@ -282,5 +282,6 @@ def adopt(int descriptor, str address, int port):
     cdef Peer peer = peer_at(address, port, False)
     cdef TcpConnection* tcp = <TcpConnection*>new_connection(sizeof(TcpConnection), &transport)
     tcp.socket = Watch(on_ready, &tcp.connection, descriptor, 0)
+    tcp.connection.watches[0] = &tcp.socket
     tcp.staged = cursor_over(tcp.staging, 0)
     return assign(&tcp.connection, peer, ANY_NODE)

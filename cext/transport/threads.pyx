@@ -12,10 +12,11 @@ from posix.unistd cimport close
 from fusionpy._native.protocol.model cimport (
     BUFFER_POOLS, MAX_IO, SMALL_BUFFER, ANY_NODE, Message, ProtocolThread, Request, Watch,
 )
+from fusionpy._native.protocol.pacing cimport milliseconds_until_due, run_due
 from fusionpy._native.protocol.requests cimport (
     carve_thread_memory, new_request, queue_reply, thread_memory_size,
 )
-from fusionpy._native.support.atomics cimport atomic_add, atomic_get
+from fusionpy._native.support.atomics cimport atomic_get
 from fusionpy._native.support.cursor cimport put_raw
 from fusionpy._native.support.jobs cimport (
     PROTOCOL_THREAD, Job, JobFunction, Worker, pop, push, run_all, take_all,
@@ -26,8 +27,10 @@ from fusionpy._native.support.linux cimport (
 )
 from fusionpy._native.support.mailbox cimport collect, open_mailbox, post
 cimport fusionpy._native.transport.memory as memory
+from fusionpy._native.transport.balance cimport even_out
 from fusionpy._native.transport.connections cimport close_connection
 from fusionpy._native.transport.polling cimport poll_connections, wait_for_events
+from fusionpy._native.transport.roster cimport allow_transfers, enrol, post_to_holder, strike_off
 from fusionpy._native.transport.timeouts cimport close_stalled_connections
 from fusionpy._native.vfs.credentials cimport pin_identity
 from fusionpy._native.vfs.pipes cimport close_pipes, open_pipes
@@ -44,8 +47,6 @@ cdef extern from "<signal.h>" nogil:
 
 cdef enum:
     EVENTS_PER_BATCH = 64
-    # A connection's id ends in the number of its thread.
-    THREAD_BITS = 16
 
 cdef ProtocolThread* threads = NULL
 cdef size_t thread_count = 0
@@ -79,9 +80,9 @@ cdef void free_closed_connections(ProtocolThread* thread) noexcept nogil:
         is_listed = connection.is_starved or connection.needs_flush or connection.poll != NULL
         if connection.is_closed and not connection.requests and not is_listed:
             link[0] = connection.next
+            strike_off(connection)
             free(connection)
             thread.closed_count -= 1
-            atomic_add(&thread.connection_count, -1)
         else:
             link = &connection.next
 
@@ -97,7 +98,11 @@ cdef void close_drained_connections(ProtocolThread* thread) noexcept nogil:
 cdef inline int milliseconds_to_wait(const ProtocolThread* thread) noexcept nogil:
     if thread.polled != NULL or (thread.has_freed and thread.starved.length):
         return 0
-    return 10 if thread.is_draining else 1000
+    if thread.balance.leaving != NULL:
+        return 1
+    if thread.is_draining:
+        return 10
+    return milliseconds_until_due(thread) if thread.paced.length else 1000
 
 
 cdef void* serve(void* argument) noexcept nogil:
@@ -121,6 +126,7 @@ cdef void* serve(void* argument) noexcept nogil:
             hand_over(&thread.worker)
             flush_connections(thread)
         poll_connections(thread)
+        run_due(thread)
         if monotonic_now() >= next_check:
             next_check = monotonic_now() + NANOSECONDS
             close_stalled_connections(thread)
@@ -130,6 +136,7 @@ cdef void* serve(void* argument) noexcept nogil:
             retry_starved(thread)
         hand_over(&thread.worker)
         flush_connections(thread)
+        even_out(thread)
         free_closed_connections(thread)
     return NULL
 
@@ -174,14 +181,11 @@ cdef uint64_t assign(Connection* connection, Peer peer, int node) noexcept:
         if suits_better(&threads[index], &threads[chosen], node):
             chosen = index
     connections_made += 1
-    cdef uint64_t id = connections_made << THREAD_BITS | chosen
-    connection.id = id
+    connection.id = connections_made
     connection.peer = peer
-    connection.thread = &threads[chosen]
     connection.job.run = take_connection
-    atomic_add(&connection.thread.connection_count, 1)
-    post(&connection.thread.mailbox, &connection.job)
-    return id
+    enrol(connection, &threads[chosen])
+    return connections_made
 
 
 cdef void send_callback(Job* job, Worker* worker) noexcept nogil:
@@ -191,6 +195,8 @@ cdef void send_callback(Job* job, Worker* worker) noexcept nogil:
     cdef Request* request
     while connection != NULL and connection.id != message.connection_id:
         connection = connection.next
+    if connection == NULL and post_to_holder(message.connection_id, job):
+        return
     # The front end hears of a closed connection anyway.
     if connection != NULL and not connection.is_closed:
         request = new_request(connection)
@@ -219,7 +225,7 @@ cdef void begin_stopping(Job* job, Worker* worker) noexcept nogil:
     free(job)
 
 
-cdef tell(size_t thread_index, JobFunction function, uint64_t connection_id=0, bytes data=b""):
+cdef Job* new_message(JobFunction function, uint64_t connection_id=0, bytes data=b"") except NULL:
     cdef Message* message = <Message*>calloc(1, sizeof(Message) + len(data))
     if message == NULL:
         raise MemoryError
@@ -227,15 +233,22 @@ cdef tell(size_t thread_index, JobFunction function, uint64_t connection_id=0, b
     message.connection_id = connection_id
     message.length = len(data)
     memcpy(message + 1, <char*>data, len(data))
-    post(&threads[thread_index].mailbox, &message.job)
+    return &message.job
+
+
+cdef tell_all(JobFunction function):
+    allow_transfers(False)
+    for index in range(thread_count):
+        post(&threads[index].mailbox, new_message(function))
 
 
 def call_back(uint64_t connection_id, bytes call not None):
     """Send an RPC call to the client. Its reply comes to the front end."""
-    cdef size_t thread_index = connection_id & ((1 << THREAD_BITS) - 1)
-    if len(call) > SMALL_BUFFER or thread_index >= thread_count:
-        raise ValueError("the callback is too long, or its connection unknown")
-    tell(thread_index, send_callback, connection_id, call)
+    if len(call) > SMALL_BUFFER:
+        raise ValueError("the callback is too long")
+    cdef Job* message = new_message(send_callback, connection_id, call)
+    if not post_to_holder(connection_id, message):
+        free(message)
 
 
 cdef start_thread(ProtocolThread* thread, uint8_t* share, size_t pipes, place):
@@ -243,6 +256,9 @@ cdef start_thread(ProtocolThread* thread, uint8_t* share, size_t pipes, place):
     thread.node = ANY_NODE if place is None else place.node
     thread.worker.place = PROTOCOL_THREAD
     carve_thread_memory(thread, share)
+    thread.paced.heap = <Request**>calloc(thread.requests.count, sizeof(Request*))
+    if thread.paced.heap == NULL:
+        raise MemoryError
     open_mailbox(&thread.mailbox)
     thread.poller = epoll_create1(EPOLL_CLOEXEC)
     bell.events = EPOLLIN
@@ -268,21 +284,24 @@ def start(places, size_t pipes_per_thread, bint has_rdma):
     threads = <ProtocolThread*>calloc(len(places), sizeof(ProtocolThread))
     if threads == NULL:
         raise MemoryError
+    for index, node in enumerate(nodes):
+        # The next on the same node, in a ring.
+        after = [other % len(nodes) for other in range(index + 1, index + 1 + len(nodes))]
+        threads[index].balance.neighbour = &threads[<size_t>[other for other in after if nodes[other] == node][0]]
     for place in places:
         start_thread(&threads[thread_count], memory.buffer_memory + thread_count * share, pipes_per_thread, place)
         thread_count += 1
+    allow_transfers(True)
 
 
 def drain():
     """Take no more calls, answer those already taken, and close each connection once its replies have arrived."""
-    for index in range(thread_count):
-        tell(index, begin_draining)
+    tell_all(begin_draining)
 
 
 def close_connections():
     """Each thread ends after its last request. The front end must go on until none is left."""
-    for index in range(thread_count):
-        tell(index, begin_stopping)
+    tell_all(begin_stopping)
 
 
 def join():
@@ -296,6 +315,7 @@ def release():
     global threads, thread_count
     for index in range(thread_count):
         close_pipes(threads[index].free_pipes)
+        free(threads[index].paced.heap)
         close(threads[index].poller)
         close(threads[index].mailbox.bell)
     free(threads)

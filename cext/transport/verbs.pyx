@@ -279,6 +279,7 @@ cdef uint64_t adopt(const Offer* offer, const Device* device, str address) excep
     verbs.device = device
     verbs.event_watch = Watch(on_connection_event, &verbs.rdma.connection, -1, 0)
     verbs.completion_watch = Watch(on_completion_event, &verbs.rdma.connection, -1, 0)
+    verbs.rdma.connection.watches = [&verbs.event_watch, &verbs.completion_watch]
     return assign(&verbs.rdma.connection, peer, device.node)
 
 

@@ -1,7 +1,7 @@
 """Every gauge and counter, in one dictionary."""
 
-from fusionpy._native.protocol import sessions, stateids
-from fusionpy._native.transport import threads, verbs
+from fusionpy._native.protocol import pacing, sessions, stateids
+from fusionpy._native.transport import balance, threads, verbs
 from fusionpy._native.vfs import durability, files, page_cache, pools
 from fusionpy.nfs.service import Service
 from fusionpy.nfs.table import TABLE
@@ -12,7 +12,7 @@ def snapshot(server: Server) -> dict[str, int]:
     """Call on the front end's thread."""
     by_thread = threads.operation_counts() + pools.operation_counts()
     figures = {f"op.{op.name}": sum(counts[op] for counts in by_thread) for op in TABLE}
-    for part in (threads, verbs, pools, sessions, stateids, files, durability, page_cache):
+    for part in (threads, balance, pacing, verbs, pools, sessions, stateids, files, durability, page_cache):
         figures |= part.counters()
     return figures | _state_gauges(server._service)
 

@@ -16,7 +16,7 @@ UNUSED_PLUGINS = ("cacheprovider", "stepwise", "doctest", "junitxml", "pastebin"
 
 
 def test_the_rdma_protocol_tests_pass_on_verbs(guest):
-    files = sorted(map(str, PROTOCOL_TESTS.glob("test_rdma_*.py")))
+    files = sorted(map(str, [*PROTOCOL_TESTS.glob("test_rdma_*.py"), PROTOCOL_TESTS / "test_balance.py"]))
     options = ["-m", "verbs", f"--verbs={ADDRESS}", f"--volume={VOLUME}", "-q", "--tb=short", "--durations=5"]
     # Under emulation, loading every plugin would take longer than the tests.
     options += ["-ppytest_timeout", *(f"-pno:{plugin}" for plugin in UNUSED_PLUGINS)]
