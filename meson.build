@@ -14,6 +14,7 @@ python = import('python').find_installation(pure: false)
 hashing = [dependency('libsodium'), dependency('libxxhash')]
 verbs = [dependency('libibverbs'), dependency('librdmacm')]
 threads = dependency('threads')
+krb5 = dependency('krb5')
 
 cython_include = meson.current_build_dir() / 'cython-include'
 run_command(
@@ -54,6 +55,7 @@ extensions = {
     'streams',
     'watching',
   ],
+  'identity': ['answers', 'localauth', 'nss'],
   'protocol': [
     'attributes',
     'auditing',
@@ -64,6 +66,7 @@ extensions = {
     'limits',
     'listing',
     'navigation',
+    'owners',
     'pacing',
     'policy',
     'reading',
@@ -97,7 +100,7 @@ foreach folder, names : extensions
       name,
       'cext' / folder / name + '.pyx',
       cython_args: ['--module-name', 'fusionpy._native.@0@.@1@'.format(folder, name)],
-      dependencies: [threads, hashing, verbs],
+      dependencies: [threads, hashing, verbs, krb5],
       install: true,
       install_tag: 'runtime',
       subdir: 'fusionpy/_native' / folder,

@@ -17,6 +17,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.client import Client  # noqa: E402
+from support.name_service import NameService  # noqa: E402
 from support.rpc import ROOT, User  # noqa: E402
 from support.server import ServerProcess, export  # noqa: E402
 from support.volumes import loop_volume  # noqa: E402
@@ -137,6 +138,12 @@ def start_server(
             return server
 
         yield start
+
+
+@pytest.fixture
+def name_service(tmp_path_factory: pytest.TempPathFactory) -> NameService:
+    """Users and groups for `start_server(..., environment=name_service.environment)`."""
+    return NameService(tmp_path_factory.mktemp("names"))
 
 
 @pytest.fixture

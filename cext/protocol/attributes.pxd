@@ -1,6 +1,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from fusionpy._native.protocol.model cimport Request
+from fusionpy._native.protocol.owners cimport Naming
 from fusionpy._native.support.cursor cimport Bytes, Cursor
 from fusionpy._native.support.linux cimport struct_statvfs
 from fusionpy._native.vfs.exports cimport Export, Node
@@ -22,6 +23,7 @@ cdef struct Subject:
     uint32_t minor_version
     # Encoded by the front end, if the mask has it.
     Bytes acl
+    Naming* naming
 
 cdef Mask mask_of(bits)
 cdef int get_mask(Request* request, Mask* mask) noexcept nogil

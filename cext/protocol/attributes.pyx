@@ -8,6 +8,9 @@ from posix.time cimport timespec
 cimport wire
 from fusionpy._native.protocol.context cimport examine_current, may_wait as worker_may_wait, native_step
 from fusionpy._native.protocol.model cimport MAX_IO, MEDIUM_IO
+from fusionpy._native.protocol.owners cimport (
+    OWNING_GROUP, OWNING_USER, OwnerKind, ask_for_names, naming_for, put_owner_name,
+)
 from fusionpy._native.protocol.requests cimport reserve_reply
 from fusionpy._native.protocol.stateids cimport change_at_grant, get_stateid
 from fusionpy._native.support.cursor cimport get32, patch32, put32, put64, put_opaque, put_raw, take
@@ -96,6 +99,11 @@ cdef void put_decimal(Cursor* out, uint32_t number) noexcept nogil:
     put_opaque(out, digits + start, sizeof(digits) - start)
 
 
+cdef inline void put_owner(Cursor* out, Naming* naming, OwnerKind kind, uint32_t id) noexcept nogil:
+    if not (naming.uses_names and put_owner_name(out, naming, kind, id)):
+        put_decimal(out, id)
+
+
 cdef uint32_t type_of(uint32_t format) noexcept nogil:
     if format == S_IFDIR:
         return wire.FILE_TYPE_DIRECTORY
@@ -135,9 +143,9 @@ cdef inline void put_file_attribute(Cursor* out, int attribute, const Subject* s
     elif attribute == wire.ATTRIBUTE_NUMLINKS:
         put32(out, stat.st_nlink)
     elif attribute == wire.ATTRIBUTE_OWNER:
-        put_decimal(out, stat.st_uid)
+        put_owner(out, subject.naming, OWNING_USER, stat.st_uid)
     elif attribute == wire.ATTRIBUTE_OWNER_GROUP:
-        put_decimal(out, stat.st_gid)
+        put_owner(out, subject.naming, OWNING_GROUP, stat.st_gid)
     elif attribute == wire.ATTRIBUTE_RAWDEV:
         put32(out, major(stat.st_rdev))
         put32(out, minor(stat.st_rdev))
@@ -251,11 +259,20 @@ cdef void describe_node(const Node* node, FileStatus* status) noexcept nogil:
 cdef int put_current_attributes(
     Request* request, Cursor* out, const Mask* mask, Bytes acl, bint may_wait
 ) noexcept nogil:
+    """For the front end, which has seen to the names of the owners."""
+    cdef Naming naming = naming_for(request)
+    naming.may_ask = False
+    return describe_current(request, out, mask, acl, &naming, may_wait)
+
+
+cdef int describe_current(
+    Request* request, Cursor* out, const Mask* mask, Bytes acl, Naming* naming, bint may_wait
+) noexcept nogil:
     cdef const Target* target = &request.compound.current
     cdef struct_statvfs space
     cdef Attempt attempt
     cdef Subject subject = Subject(
-        &request.file_status, target.export, NULL, &space, 0, request.compound.minor_version, acl
+        &request.file_status, target.export, NULL, &space, 0, request.compound.minor_version, acl, naming
     )
     cdef int status = read_space(mask, target.export, target.file, request.credential.uid, may_wait, &space)
     if status:
@@ -297,10 +314,12 @@ cdef int getattr_step(Request* request, Worker* worker) noexcept nogil:
         return status
     if has(&mask, wire.ATTRIBUTE_ACL):
         return reserve_reply(request, worker, MEDIUM_IO) or ASK_FRONT_END
-    return (
+    cdef Naming naming = naming_for(request)
+    status = (
         mind_overtaken_delegation(request)
-        or put_current_attributes(request, &request.reply, &mask, Bytes(NULL, 0), worker_may_wait(worker))
+        or describe_current(request, &request.reply, &mask, Bytes(NULL, 0), &naming, worker_may_wait(worker))
     )
+    return ask_for_names(request) if naming.must_ask else status
 
 
 GETATTR = native_step(getattr_step)

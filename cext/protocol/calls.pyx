@@ -17,7 +17,7 @@ from fusionpy._native.protocol.stateids cimport check_io_stateid, check_stateid,
 cimport fusionpy._native.support.mailbox as mailbox
 from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get32, put_raw, rewind, take
 from fusionpy._native.support.jobs cimport Job, JobFunction, Queue, pop, push
-from fusionpy._native.vfs.credentials cimport Caller
+from fusionpy._native.vfs.credentials cimport Caller, copy_credential
 from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
 from fusionpy._native.vfs.files cimport READING, WRITING
 from fusionpy._native.vfs.objects cimport Object, raise_unless_ok, wrap_target
@@ -101,7 +101,7 @@ cdef class Call:
         cdef Caller caller = Caller.__new__(Caller)
         if self.request().compound.current.export == NULL:
             raise_unless_ok(wire.STATUS_ROFS)
-        caller.credential = self.parked.credential
+        copy_credential(&caller.credential, &self.parked.credential)
         return caller
 
     @property

@@ -14,6 +14,7 @@ from fusionpy._native.protocol.attributes cimport (
 )
 from fusionpy._native.protocol.context cimport examine_current, format_of, native_step
 from fusionpy._native.protocol.model cimport MEDIUM_IO, Request
+from fusionpy._native.protocol.owners cimport Naming, ask_for_names, naming_for
 from fusionpy._native.protocol.policy cimport is_visible, terms_for
 from fusionpy._native.protocol.requests cimport reserve_reply
 from fusionpy._native.support.cursor cimport (
@@ -51,6 +52,7 @@ cdef struct Listing:
     bint needs_status
     size_t entries
     Subject subject
+    Naming naming
     FileStatus status
     FileKey key
     struct_statvfs space
@@ -240,8 +242,10 @@ cdef int readdir(Request* request, Worker* worker) noexcept nogil:
     listing.needs_status = overlaps(&listing.mask, &needing_status)
     listing.entries = 0
     listing.status.change_must_not_repeat = False
+    listing.naming = naming_for(request)
     listing.subject = Subject(
-        &listing.status, NULL, &listing.key, &listing.space, 0, request.compound.minor_version, Bytes(NULL, 0)
+        &listing.status, NULL, &listing.key, &listing.space, 0, request.compound.minor_version, Bytes(NULL, 0),
+        &listing.naming,
     )
     out.end = out.at + room - TRAILER_BYTES
     put64(out, 0)
@@ -249,6 +253,8 @@ cdef int readdir(Request* request, Worker* worker) noexcept nogil:
         status = list_pseudo_folder(&listing, request, cookie)
     else:
         status = list_folder(&listing, request, cookie)
+    if listing.naming.must_ask:
+        return ask_for_names(request)
     if status > 0:
         return status
     if status == FULL and listing.entries == 0:

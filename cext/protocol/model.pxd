@@ -216,6 +216,10 @@ cdef struct Compound:
     bint wants_decision
     # Or for this wire.ERRAND, after which it runs again.
     uint32_t errand
+    # `claimed` has what the directory says of the caller.
+    bint is_identified
+    # The last operation, counting from 1, that has waited for the names of owners.
+    uint32_t named_operation
 
     # It has been counted against the limits on operations, and the operation in hand against those on bandwidth.
     bint has_paid

@@ -5,7 +5,6 @@ These are raw system calls: the libc wrappers change every thread.
 
 import os
 
-from libc.stdint cimport uint8_t
 from libc.string cimport memcmp, memcpy
 
 from fusionpy._native.support.hashing cimport SIPHASH_KEY_BYTES, siphash64
@@ -31,11 +30,15 @@ cdef extern from "<sched.h>" nogil:
         CLONE_FS
     int unshare(int)
 
+cdef extern from "<sys/syscall.h>" nogil:
+    enum:
+        SYS_setresuid
+
 cdef extern from * nogil:
     """
-    static __thread unsigned long long thread_storage[16];
+    static __thread unsigned long long thread_storage[528];
     """
-    unsigned long long thread_storage[16]
+    unsigned long long thread_storage[528]
 
 cdef struct Identity:
     bint is_pinned
@@ -45,8 +48,6 @@ cdef struct Identity:
 
 assert sizeof(Identity) <= sizeof(thread_storage)
 
-# To the kernel this id means "leave unchanged", which would leave the thread as root.
-cdef uint32_t NO_ID = 0xFFFFFFFFU
 # Never CAP_SYS_RESOURCE or CAP_SYS_ADMIN, which would override quotas and reach trusted attributes.
 cdef uint32_t ALWAYS_HELD = 1 << CAP_SETGID | 1 << CAP_SETUID | 1 << CAP_IPC_LOCK
 cdef uint32_t FILE_PRIVILEGES = (
@@ -59,25 +60,55 @@ cdef Credential server_credential
 cdef CapabilitySets process_capabilities[2]
 
 
+cdef uint64_t digest_of(const void* data, size_t length) noexcept nogil:
+    cdef uint64_t digest
+    siphash64(<uint8_t*>&digest, <const uint8_t*>data, length, fingerprint_key)
+    return digest
+
+
 cdef void seal(Credential* credential) noexcept nogil:
     cdef uint8_t* start = <uint8_t*>&credential.privileged
     cdef uint8_t* end = <uint8_t*>&credential.groups[credential.group_count]
-    siphash64(<uint8_t*>&credential.fingerprint, start, end - start, fingerprint_key)
+    if credential.group_count > wire.RPC_MAX_GROUPS:
+        start, end = <uint8_t*>&credential.groups_digest, <uint8_t*>&credential.groups[wire.RPC_MAX_GROUPS]
+    credential.fingerprint = digest_of(start, end - start)
 
 
-cdef inline uint32_t map_id(uint32_t claimed, const Squashing* squashing, uint32_t anonymous) noexcept nogil:
-    return anonymous if claimed == NO_ID or squashing.all or (squashing.root and claimed == 0) else claimed
+cdef int fill_credential(Credential* claimed, uint32_t uid, uint32_t gid, groups) except -1:
+    if len(groups) > MAX_GROUPS:
+        raise ValueError(f"{len(groups)} groups are more than a credential holds")
+    claimed.fingerprint = claimed.privileged = 0
+    claimed.uid, claimed.gid, claimed.group_count = uid, gid, len(groups)
+    for index in range(claimed.group_count):
+        claimed.groups[index] = groups[index]
+    claimed.groups_digest = digest_of(claimed.groups, claimed.group_count * sizeof(uint32_t))
+    return 0
+
+
+cdef inline uint32_t map_id(uint32_t claimed, bint squash_root, uint32_t anonymous) noexcept nogil:
+    return anonymous if claimed == NO_ID or (squash_root and claimed == 0) else claimed
+
+
+cdef uint64_t digest_after(uint64_t claimed_digest, const Squashing* squashing) noexcept nogil:
+    """The mapped groups follow from the claimed ones and these two settings."""
+    cdef uint64_t causes[3]
+    causes[0], causes[1], causes[2] = claimed_digest, squashing.root, squashing.gid
+    return digest_of(causes, sizeof(causes))
 
 
 cdef void map_credential(const Credential* claimed, const Squashing* squashing, Credential* mapped) noexcept nogil:
     cdef uint32_t index
-    cdef bint is_squashed = squashing.all or (squashing.root and claimed.uid == 0)
-    mapped.uid = map_id(claimed.uid, squashing, squashing.uid)
-    mapped.gid = map_id(claimed.gid, squashing, squashing.gid)
+    cdef bint squash_root = squashing.root
+    cdef uint32_t anonymous_gid = squashing.gid
+    cdef uint32_t count = 0 if squashing.all or (squash_root and claimed.uid == 0) else claimed.group_count
+    mapped.uid = squashing.uid if squashing.all else map_id(claimed.uid, squash_root, squashing.uid)
+    mapped.gid = anonymous_gid if squashing.all else map_id(claimed.gid, squash_root, anonymous_gid)
     mapped.privileged = mapped.uid == 0
-    mapped.group_count = 0 if is_squashed else claimed.group_count
-    for index in range(mapped.group_count):
-        mapped.groups[index] = map_id(claimed.groups[index], squashing, squashing.gid)
+    mapped.group_count = count
+    for index in range(count):
+        mapped.groups[index] = map_id(claimed.groups[index], squash_root, anonymous_gid)
+    if count > wire.RPC_MAX_GROUPS:
+        mapped.groups_digest = digest_after(claimed.groups_digest, squashing)
     seal(mapped)
 
 
@@ -142,7 +173,7 @@ cdef int act_as(const Credential* credential) noexcept nogil:
     if is_acting_as(credential):
         return wire.STATUS_OK
     identity.known = switch_to(identity, credential)
-    identity.credential = credential[0]
+    copy_credential(&identity.credential, credential)
     return wire.STATUS_OK if identity.known else wire.STATUS_SERVERFAULT
 
 
@@ -160,6 +191,20 @@ cdef int act_with_privilege() noexcept nogil:
     if not identity.privileged:
         identity.known = set_privilege(identity, True)
     return wire.STATUS_OK if identity.known else wire.STATUS_SERVERFAULT
+
+
+cdef int borrow_effective_uid(uint32_t uid) noexcept nogil:
+    """For what the kernel tells only the user itself. Not for 0. Follow it with `return_effective_uid`."""
+    cdef int status = act_as_server()
+    if status:
+        return status
+    (<Identity*>thread_storage).known = False
+    return wire.STATUS_SERVERFAULT if syscall(SYS_setresuid, NO_ID, uid, NO_ID) else wire.STATUS_OK
+
+
+cdef int return_effective_uid() noexcept nogil:
+    # Becoming root again raises every capability, so the identity is set anew at once.
+    return wire.STATUS_SERVERFAULT if syscall(SYS_setresuid, NO_ID, server_credential.uid, NO_ID) else act_as_server()
 
 
 cdef class Caller:
@@ -191,14 +236,10 @@ cdef class Caller:
 
 
 def mapped_caller(uint32_t uid, uint32_t gid, groups, Squashing squashing):
-    """Who a client that claims these ids is to an export."""
+    """Who a caller with these ids is after the squashing, which is a dictionary."""
     cdef Credential claimed
     cdef Caller caller = Caller.__new__(Caller)
-    if len(groups) > wire.RPC_MAX_GROUPS:
-        raise ValueError("too many groups")
-    claimed.uid, claimed.gid, claimed.group_count = uid, gid, len(groups)
-    for index, group in enumerate(groups):
-        claimed.groups[index] = group
+    fill_credential(&claimed, uid, gid, groups)
     map_credential(&claimed, &squashing, &caller.credential)
     return caller
 

@@ -6,6 +6,7 @@ embedding program all meet the same rules. A broken rule is a StartupError that 
 
 from fusionpy.config.exports import Export
 from fusionpy.config.file import load_config
+from fusionpy.config.identity import Identity
 from fusionpy.config.server import Config, Threads
 
-__all__ = ["Config", "Export", "Threads", "load_config"]
+__all__ = ["Config", "Export", "Identity", "Threads", "load_config"]

@@ -4,15 +4,15 @@ from collections.abc import Collection
 
 from fusionpy._native.protocol import attributes as native
 from fusionpy._native.protocol.calls import Call
+from fusionpy.nfs import owners
 from fusionpy.nfs.conflicts import changing, permit_io
 from fusionpy.nfs.service import Service
-from fusionpy.vfs.attributes import SERVER_TIME, NewAttributes, Time, read_acl, set_attributes
+from fusionpy.vfs.attributes import SERVER_TIME, NewAttributes, Time, read_acl, read_owners, set_attributes
 from fusionpy.xdr import codec
 from fusionpy.xdr import files as wire
-from fusionpy.xdr.acls import AclValue
+from fusionpy.xdr.acls import Ace, AclValue
 from fusionpy.xdr.common import Attributes, bitmap_of, bits_of
 from fusionpy.xdr.constants import Attribute, Status
-from fusionpy.xdr.owners import id_of
 from fusionpy.xdr.status import NfsError
 
 _SINCE_MINOR_VERSION_2 = frozenset({Attribute.CLONE_BLKSIZE, Attribute.MODE_UMASK, Attribute.XATTR_SUPPORT})
@@ -35,8 +35,11 @@ def publish_support(minor_versions: Collection[int]) -> None:
         native.define_support(version, SUPPORTED[version], SUPPORTED[version] & AT_EXCLUSIVE_CREATE, WRITE_ONLY)
 
 
-def read_new_attributes(call: Call, attributes: Attributes, settable: Collection[int] = AT_CREATE) -> NewAttributes:
-    bits = _supported_bits(call, attributes)
+async def read_new_attributes(
+    service: Service, call: Call, attributes: Attributes, settable: Collection[int] = AT_CREATE
+) -> NewAttributes:
+    """Waits only for owners that are given by a name which is not cached."""
+    bits = supported_bits(call, attributes)
     if not all(bit in settable for bit in bits):
         raise NfsError(Status.INVAL)
     new, data, offset = NewAttributes(), attributes.values, 0
@@ -46,7 +49,7 @@ def read_new_attributes(call: Call, attributes: Attributes, settable: Collection
                 new.size, offset = _read_size(data, offset)
             case Attribute.ACL:
                 acl, offset = codec.decode(AclValue, data, offset)
-                new.acl = acl.entries
+                new.acl = await owners.with_numbers(service.directory, acl.entries)
             case Attribute.MODE:
                 new.mode, offset = _read_mode(data, offset)
             case Attribute.MODE_UMASK:
@@ -55,9 +58,11 @@ def read_new_attributes(call: Call, attributes: Attributes, settable: Collection
                     raise NfsError(Status.INVAL)
                 new.mode, new.umask, offset = _read_mode_and_umask(data, offset)
             case Attribute.OWNER:
-                new.uid, offset = _read_id(data, offset)
+                owner, offset = codec.decode(wire.OwnerValue, data, offset)
+                new.uid = await owners.owner_id(service.directory.users, owner.name)
             case Attribute.OWNER_GROUP:
-                new.gid, offset = _read_id(data, offset)
+                owner, offset = codec.decode(wire.OwnerValue, data, offset)
+                new.gid = await owners.owner_id(service.directory.groups, owner.name)
             case Attribute.TIME_ACCESS_SET:
                 new.accessed, offset = _read_time(data, offset)
             case Attribute.TIME_MODIFY_SET:
@@ -67,7 +72,7 @@ def read_new_attributes(call: Call, attributes: Attributes, settable: Collection
     return new
 
 
-def _supported_bits(call: Call, attributes: Attributes) -> list[int]:
+def supported_bits(call: Call, attributes: Attributes) -> list[int]:
     bits = bits_of(attributes.mask)
     if not SUPPORTED[call.minor_version].issuperset(bits):
         raise NfsError(Status.ATTRNOTSUPP)
@@ -95,11 +100,6 @@ def _read_mode_and_umask(data: bytes, offset: int) -> tuple[int, int, int]:
     return value.mode, value.umask, offset
 
 
-def _read_id(data: bytes, offset: int) -> tuple[int, int]:
-    value, offset = codec.decode(wire.OwnerValue, data, offset)
-    return id_of(value.name), offset
-
-
 def _read_time(data: bytes, offset: int) -> tuple[Time, int]:
     value, offset = codec.decode(wire.TimeValue, data, offset)
     if value.time is None:
@@ -112,37 +112,25 @@ def _read_time(data: bytes, offset: int) -> tuple[Time, int]:
 async def getattr_with_acl(service: Service, call: Call, arguments: wire.GetAttributes) -> Attributes:
     """The native GETATTR has checked the mask and reserved room for the reply."""
     bits = SUPPORTED[call.minor_version].intersection(bits_of(arguments.mask))
-    return await service.workers.run(_current_attributes, call, bits)
+    if not owners.gets_names(call):
+        return await service.workers.run(lambda: encode_current(call, bits, read_acl(call.current)))
+    acl, (uid, gid) = await service.workers.run(lambda: (read_acl(call.current), read_owners(call.current)))
+    uids, gids = [uid] if Attribute.OWNER in bits else [], [gid] if Attribute.OWNER_GROUP in bits else []
+    acl = await owners.with_names(service.directory, acl, uids, gids)
+    return await service.workers.run(encode_current, call, bits, acl)
 
 
-def _current_attributes(call: Call, bits: Collection[int]) -> Attributes:
-    acl = codec.encode(AclValue(read_acl(call.current))) if Attribute.ACL in bits else b""
-    attributes, _ = codec.decode(Attributes, call.encode_attributes(bits, acl))
+def encode_current(call: Call, bits: Collection[int], acl: list[Ace] | None = None) -> Attributes:
+    """Waits."""
+    encoded_acl = b"" if acl is None else codec.encode(AclValue(acl))
+    attributes, _ = codec.decode(Attributes, call.encode_attributes(bits, encoded_acl))
     return attributes
 
 
 async def setattr_(service: Service, call: Call, arguments: wire.SetAttributes) -> wire.SetAttributesResult:
-    new, file = read_new_attributes(call, arguments.attributes, SETTABLE), call.current
+    new, file = await read_new_attributes(service, call, arguments.attributes, SETTABLE), call.current
     # The stateid matters only to a change of size (RFC 8881 section 18.30.3).
     has_open = (lambda: False) if new.size is None else permit_io(service, call, arguments.stateid, file, writing=True)
     async with changing(service, file):
         await service.workers.run(set_attributes, file, new, call.caller, has_open)
     return wire.SetAttributesResult(bitmap_of(bits_of(arguments.attributes.mask)))
-
-
-async def verify(service: Service, call: Call, arguments: Attributes) -> None:
-    if not await _matches(service, call, arguments):
-        raise NfsError(Status.NOT_SAME)
-
-
-async def nverify(service: Service, call: Call, arguments: Attributes) -> None:
-    if await _matches(service, call, arguments):
-        raise NfsError(Status.SAME)
-
-
-async def _matches(service: Service, call: Call, expected: Attributes) -> bool:
-    bits = _supported_bits(call, expected)
-    if Attribute.RDATTR_ERROR in bits or not WRITE_ONLY.isdisjoint(bits):
-        raise NfsError(Status.INVAL)
-    actual = await service.workers.run(_current_attributes, call, bits)
-    return actual.values == expected.values

@@ -3,6 +3,11 @@
 from collections.abc import Awaitable, Callable
 
 from fusionpy._native.protocol.calls import Call
+from fusionpy.nfs import identity
 from fusionpy.nfs.service import Service
+from fusionpy.xdr.constants import Errand
 
-ERRANDS: dict[int, Callable[[Service, Call], Awaitable[None]]] = {}
+ERRANDS: dict[int, Callable[[Service, Call], Awaitable[None]]] = {
+    Errand.FIND_CALLER: identity.find_caller,
+    Errand.NAME_OWNERS: identity.name_owners,
+}

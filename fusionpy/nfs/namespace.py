@@ -34,7 +34,7 @@ def change_since(folder: Object, before: int) -> ChangeInfo:
 async def create(service: Service, call: Call, arguments: wire.Create) -> wire.CreateResult:
     kind = _kind_of(arguments.kind)
     name = checked_name(call.current, arguments.name)
-    attributes = read_new_attributes(call, arguments.attributes)
+    attributes = await read_new_attributes(service, call, arguments.attributes)
     if attributes.size is not None:
         raise NfsError(Status.INVAL)
     before = name.folder.change()

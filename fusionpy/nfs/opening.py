@@ -138,7 +138,7 @@ async def _make_way(service: Service, call: Call, target: _Target, opened: Open,
 async def _find_or_create(service: Service, call: Call, claim: wire.Claim, mode: wire.CreateMode) -> _Target:
     if not isinstance(claim, wire.ByName):
         raise NfsError(Status.INVAL)
-    attributes, attributes_set = _read_create_mode(call, mode)
+    attributes, attributes_set = await _read_create_mode(service, call, mode)
     if call.found_status != Status.NOENT:
         return await _judge_existing(service, call, mode, attributes, attributes_set)
     name = checked_name(call.current, claim.name)
@@ -153,12 +153,12 @@ async def _find_or_create(service: Service, call: Call, claim: wire.Claim, mode:
     return _Target(file, True, change=change, attributes_set=attributes_set, changes=(change.after, file.change()))
 
 
-def _read_create_mode(call: Call, mode: wire.CreateMode) -> tuple[NewAttributes, list[int]]:
+async def _read_create_mode(service: Service, call: Call, mode: wire.CreateMode) -> tuple[NewAttributes, list[int]]:
     if isinstance(mode, wire.Unchecked | wire.Guarded):
-        return read_new_attributes(call, mode.attributes), bits_of(mode.attributes.mask)
+        return await read_new_attributes(service, call, mode.attributes), bits_of(mode.attributes.mask)
     attributes, bits = NewAttributes(), []
     if isinstance(mode, wire.ExclusiveWithAttributes):
-        attributes = read_new_attributes(call, mode.attributes, AT_EXCLUSIVE_CREATE)
+        attributes = await read_new_attributes(service, call, mode.attributes, AT_EXCLUSIVE_CREATE)
         bits = bits_of(mode.attributes.mask)
     # The verifier is kept in the times, 31 bits each, and naming them makes the client set them afterwards.
     first, second = (half & 0x7FFFFFFF for half in struct.unpack(">II", mode.verifier))

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.objects import Object
+from fusionpy.identity.directory import Directory
 from fusionpy.nfs.callbacks import Callbacks
 from fusionpy.nfs.preserved import PreservedFiles
 from fusionpy.nfs.recalls import Recalls
@@ -34,6 +35,7 @@ class Restart(Exception):
 class Service:
     # The server's owner and scope. Clients reclaim only from a server whose scope has not changed.
     identity: bytes
+    directory: Directory
     clients: ClientTable
     opens: OpenTable
     workers: Workers

@@ -21,6 +21,7 @@ from fusionpy.nfs import (
     secinfo,
     sessions,
     stateids,
+    verifying,
     xattrs,
 )
 from fusionpy.nfs.conflicts import decide_native_io
@@ -123,8 +124,8 @@ _SUPPORTED: dict[Op, Row] = {
     Op.TEST_STATEID: _front_end(stateids.test_stateid, 16388),
     Op.FREE_STATEID: _front_end(stateids.free_stateid, 0, changes_state=True),
     Op.SETATTR: _on_files(attributes.setattr_, 16, failure_has_bitmap=True),
-    Op.VERIFY: _front_end(attributes.verify, 0, needs_file=True),
-    Op.NVERIFY: _front_end(attributes.nverify, 0, needs_file=True),
+    Op.VERIFY: _front_end(verifying.verify, 0, needs_file=True),
+    Op.NVERIFY: _front_end(verifying.nverify, 0, needs_file=True),
     Op.CREATE: _on_files(namespace.create, 36),
     Op.LINK: _on_two_files(namespace.link, 20),
     Op.REMOVE: _on_files(namespace.remove, 20, native=scouting.FIND_NAME),

@@ -1,9 +1,16 @@
 """What the control socket offers, by name."""
 
+from typing import Any
+
 from fusionpy.admin.control import Command
 from fusionpy.config import Config
 from fusionpy.nfs.service import Service
 
 
 def commands_for(config: Config, service: Service) -> dict[str, Command]:
-    return {}
+    async def flush_identities(arguments: dict[str, Any]) -> object:
+        return {"entries": service.directory.flush()}
+
+    return {
+        "identity.flush": flush_identities,
+    }

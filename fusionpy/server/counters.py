@@ -14,6 +14,7 @@ def snapshot(server: Server) -> dict[str, int]:
     figures = {f"op.{op.name}": sum(counts[op] for counts in by_thread) for op in TABLE}
     for part in (threads, balance, pacing, verbs, pools, sessions, stateids, files, durability, page_cache):
         figures |= part.counters()
+    figures |= server._service.directory.counters()
     return figures | _state_gauges(server._service)
 
 

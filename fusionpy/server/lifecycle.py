@@ -15,6 +15,7 @@ from fusionpy.admin import control
 from fusionpy.background import Background
 from fusionpy.config import Config
 from fusionpy.errors import StartupError
+from fusionpy.identity.directory import open_directory
 from fusionpy.nfs import lock_waiters, table
 from fusionpy.nfs.front_end import FrontEnd
 from fusionpy.rpc.admission import Admission
@@ -63,8 +64,9 @@ class Server:
         await self._start_files(started, store, descriptors)
 
         self._listeners = Listeners(Admission(config.bind, config.allow), descriptors.connections)
+        directory = await started.enter_async_context(open_directory(config.identity, config.kerberos is not None))
         self._service = await started.enter_async_context(
-            running_service(config, store, descriptors, self._listeners.peers)
+            running_service(config, store, descriptors, self._listeners.peers, directory)
         )
         front_end = FrontEnd(self._service, self._on_message)
         front_end.start()

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 
 from fusionpy._native.vfs import access
 from fusionpy.config import Config
+from fusionpy.identity.directory import Directory
 from fusionpy.nfs.callbacks import Callbacks
 from fusionpy.nfs.preserved import PreservedFiles
 from fusionpy.nfs.recalls import Recalls
@@ -32,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def running_service(
-    config: Config, store: Store, budget: Budget, peers: Mapping[int, Peer]
+    config: Config, store: Store, budget: Budget, peers: Mapping[int, Peer], directory: Directory
 ) -> AsyncIterator[Service]:
     recorded = await asyncio.to_thread(store.clients)
     workers, watcher = Workers(config.threads.metadata), Watcher(budget.delegations)
@@ -44,6 +45,7 @@ async def running_service(
     delegations = DelegationTable(watcher, budget.delegations, patience=config.lease)
     service = Service(
         identity=b"fusionpy-" + store.server_id.hex().encode(),
+        directory=directory,
         clients=clients,
         opens=opens,
         workers=workers,

@@ -68,6 +68,13 @@ def read_acl(file: Object) -> list[Ace]:
     return acl_mapping.to_nfs(read_acls(file.path, is_folder) if file.export_id else _PSEUDO_FOLDER, is_folder)
 
 
+def read_owners(file: Object) -> tuple[int, int]:
+    if not file.export_id:
+        return 0, 0
+    status = os.fstat(file.descriptor)
+    return status.st_uid, status.st_gid
+
+
 def acls_to_store(new: NewAttributes, format: int, present_owner: int) -> FileAcls:
     """Raises NfsError if they cannot be stored, so call it before changing anything."""
     if format == stat.S_IFLNK:

@@ -1,10 +1,15 @@
-"""The names of users and groups on the wire. Under AUTH_SYS they are decimal numbers (RFC 8881 section 5.9)."""
+"""The names of users and groups on the wire. They are decimal numbers or name@domain (RFC 8881 section 5.9)."""
 
 from fusionpy.xdr.constants import Status
 from fusionpy.xdr.status import NfsError
 
 # The next number means "unchanged" to chown.
 _LARGEST_ID = 2**32 - 2
+
+
+def is_name(text: bytes) -> bool:
+    """OWNER@ and its like have no domain."""
+    return b"@" in text and not text.endswith(b"@")
 
 
 def id_of(name: bytes) -> int:

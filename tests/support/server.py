@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import select
 import subprocess
@@ -50,8 +51,10 @@ class ServerProcess:
         embedded: bool = True,
         threads: dict[str, int] | None = None,
         descriptor_limit: int | None = None,
+        environment: dict[str, str] | None = None,
         **settings: Any,
     ) -> None:
+        self.environment = dict(environment or {})
         self.exports = list(exports)
         self.embedded = embedded
         self._limits = ["prlimit", f"--nofile={descriptor_limit}"] if descriptor_limit else []
@@ -88,6 +91,7 @@ class ServerProcess:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
+                env=os.environ | self.environment,
             )
         self.addresses = {transport: [] for transport in _LISTENERS.values()}
         while (line := self._read_line(_START_PATIENCE)) != "Ready.":

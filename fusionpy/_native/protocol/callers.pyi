@@ -1,1 +1,10 @@
-# Only other extensions use this one, through cext/protocol/rpc.pxd.
+from collections.abc import Sequence
+
+from fusionpy._native.identity.answers import AnswerTable
+
+MOST_GROUPS: int
+BY_PRINCIPAL: AnswerTable
+BY_UID: AnswerTable
+
+def set_group_source(source: str) -> None: ...
+def encode_account(uid: int, gid: int, groups: Sequence[int]) -> bytes: ...

@@ -1,0 +1,1 @@
+"""The name service, Kerberos names, and the tables of their answers."""

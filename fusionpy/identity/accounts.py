@@ -1,0 +1,125 @@
+"""Users and groups, straight from NSS.
+
+Each function may wait without limit, and raises UnknownAccount or DirectoryUnreachable. They are for commands
+and for the look-up threads; the rest of a server asks its `Directory`.
+"""
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TypeVar
+
+from fusionpy._native.identity import nss
+from fusionpy.identity import principals
+from fusionpy.identity.errors import DirectoryUnreachable as DirectoryUnreachable
+from fusionpy.identity.errors import IdentityError as IdentityError
+from fusionpy.identity.errors import UnknownAccount as UnknownAccount
+from fusionpy.identity.principals import Principal
+
+_Entry = TypeVar("_Entry")
+
+# The uid and gid of a principal that is no user. An export turns it into its anonymous ids.
+NO_ID = 0xFFFFFFFF
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    name: str
+    uid: int
+    gid: int
+    # Sorted, with `gid` among them.
+    groups: tuple[int, ...]
+
+
+def user_by_name(name: str | bytes) -> Account:
+    return _account(name)
+
+
+def user_by_uid(uid: int) -> Account:
+    return _account(uid)
+
+
+def user_by_principal(text: str | bytes, trusted_realms: Collection[str] = ()) -> Account:
+    """UnknownAccount means that the principal is anonymous, and says why."""
+    principal = principals.parse(text)
+    if principal.is_machine:
+        raise UnknownAccount(f"'{principal}' is a machine")
+    is_own = principal.realm == principals.own_realm()
+    if not is_own and principal.realm not in trusted_realms:
+        raise UnknownAccount(
+            f"the realm of '{principal}' is neither krb5.conf's default_realm nor in identity.trusted_realms"
+        )
+    name = principals.local_name(principal)
+    if name is None and (is_own or "/" in principal.name):
+        raise UnknownAccount(f"auth_to_local in krb5.conf gives no name for '{principal}'")
+    if name is not None:
+        try:
+            return user_by_name(name)
+        except UnknownAccount:
+            if name != principal.name:
+                raise UnknownAccount(f"'{principal}' stands for '{name}', and there is no such user") from None
+    return _qualified_user(principal)
+
+
+def find_user(text: str, trusted_realms: Collection[str] = ()) -> Account:
+    """For a command's argument: a uid, a user's name or else a principal."""
+    if text.isascii() and text.isdigit() and len(text) <= len(str(NO_ID)):
+        return user_by_uid(int(text))
+    try:
+        return user_by_name(text)
+    except UnknownAccount:
+        if "@" not in text:
+            raise
+    return user_by_principal(text, trusted_realms)
+
+
+def user_name(uid: int) -> str:
+    return os.fsdecode(_find(nss.find_user, "user", uid)[0])
+
+
+def group_name(gid: int) -> str:
+    return os.fsdecode(_find(nss.find_group, "group", gid)[0])
+
+
+def user_id(name: str | bytes) -> int:
+    return _find(nss.find_user, "user", name)[1]
+
+
+def group_id(name: str | bytes) -> int:
+    return _find(nss.find_group, "group", name)[1]
+
+
+def _qualified_user(principal: Principal) -> Account:
+    """The user under SSSD's fully qualified name. SSSD also finds users by e-mail address, which must not count."""
+    qualified = f"{principal.name}@{principal.realm.lower()}"
+    try:
+        account = user_by_name(qualified)
+    except UnknownAccount:
+        raise UnknownAccount(f"there is no user for '{principal}'") from None
+    if account.name.lower() != qualified.lower() or account.uid == 0:
+        raise UnknownAccount(f"'{principal}' leads to another user, '{account.name}' with uid {account.uid}")
+    return account
+
+
+def _account(key: str | bytes | int) -> Account:
+    name, uid, gid = _find(nss.find_user, "user", key)
+    try:
+        groups = nss.list_groups(name, gid)
+        # A directory that has gone meanwhile leaves the list short without a word, but loses the user too.
+        is_whole = nss.find_user(name) is not None
+    except OSError:
+        is_whole = False
+    if not is_whole:
+        raise DirectoryUnreachable(f"the directory failed while listing the groups of '{os.fsdecode(name)}'")
+    return Account(os.fsdecode(name), uid, gid, tuple(sorted({gid, *groups})))
+
+
+def _find(function: Callable[[bytes | int], _Entry | None], kind: str, key: str | bytes | int) -> _Entry:
+    subject = f"{kind} with id {key}" if isinstance(key, int) else f"{kind} '{os.fsdecode(key)}'"
+    try:
+        entry = function(key if isinstance(key, int) else os.fsencode(key))
+    except OSError as error:
+        raise DirectoryUnreachable(f"the directory failed on the {subject}: {error.strerror}") from None
+    if entry is None:
+        raise UnknownAccount(f"there is no {subject}")
+    return entry

@@ -1,0 +1,153 @@
+"""A running server's view of NSS. It belongs to the front end, and never makes it wait."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import AsyncIterator, Collection
+from typing import Any
+
+from fusionpy._native.protocol import callers
+from fusionpy._native.protocol import owners as native_owners
+from fusionpy.background import Background
+from fusionpy.config import Identity
+from fusionpy.errors import StartupError, printable
+from fusionpy.identity import accounts, principals
+from fusionpy.identity.accounts import NO_ID, Account
+from fusionpy.identity.answers import Answers, Mirror
+from fusionpy.identity.cache import Cache
+from fusionpy.identity.errors import IdentityError, UnknownAccount
+from fusionpy.identity.lanes import Lane
+from fusionpy.identity.owners import GROUPS, USERS, Owners
+from fusionpy.logs import throttled_logger
+
+logger = throttled_logger(__name__)
+
+_MOST_CALLERS = 8192
+_MACHINE = Account("", NO_ID, NO_ID, ())
+# Enough for several attempts at a refresh, however short the lifetime.
+_SWEEPS_IN_A_LIFETIME = 8
+
+
+class Directory:
+    def __init__(self, settings: Identity, domain: str) -> None:
+        self._settings = settings
+        seconds = settings.cache_seconds
+        # Apart, so that neither a listing's owners nor strangers can hold up the users who are at work.
+        for_callers, for_owners = Lane("callers", 8, 1024), Lane("owners", 4, 8192)
+        self._for_refreshing = Lane("refresh", 4, 8192)
+        self._lanes = (for_callers, for_owners, self._for_refreshing)
+        self._by_principal: Cache[bytes, Account] = Cache(
+            "principals",
+            self._find_principal,
+            Answers(seconds, _MOST_CALLERS, Mirror(callers.BY_PRINCIPAL, _encode)),
+            for_callers,
+            lambda error: logger.warning("a Kerberos caller is anonymous: %s", error),
+        )
+        self._by_uid: Cache[int, Account] = Cache(
+            "users",
+            accounts.user_by_uid,
+            Answers(seconds, _MOST_CALLERS, Mirror(callers.BY_UID, _encode)),
+            for_callers,
+            lambda error: logger.info("a caller keeps the groups that its client sends: %s", error),
+        )
+        self.users = Owners(USERS, domain, seconds, for_owners)
+        self.groups = Owners(GROUPS, domain, seconds, for_owners)
+        self._caches: tuple[Cache[Any, Any], ...] = (
+            *(self._by_principal, self._by_uid),
+            *(self.users.names, self.users.ids, self.groups.names, self.groups.ids),
+        )
+        callers.set_group_source(settings.groups)
+
+    async def account_of(self, uid: int) -> Account | None:
+        """None if there is none. Raises DirectoryUnreachable after a short wait."""
+        return await self._by_uid.get(uid)
+
+    async def account_of_principal(self, principal: bytes) -> Account | None:
+        """None if it is anonymous. Raises DirectoryUnreachable after a short wait."""
+        # A client's own calls must get through whatever holds up the look-up threads.
+        if _is_machine(principal) and not self._by_principal.peek(principal):
+            logger.info("the machine '%s' is anonymous", printable(principal))
+            self._by_principal.put(principal, _MACHINE)
+        account = await self._by_principal.get(principal)
+        return None if account is _MACHINE else account
+
+    async def name_owners(self, uids: Collection[int], gids: Collection[int]) -> None:
+        """Wait briefly for the names. Those that do not come in time are not waited for again soon."""
+        questions = [(self.users.names, uid) for uid in uids] + [(self.groups.names, gid) for gid in gids]
+        for names, number in questions:
+            names.ask(number)
+        for names, number in questions:
+            await names.wait_for(number)
+            names.assume_unknown(number)
+
+    async def name_wanted_owners(self) -> None:
+        """Those that native operations could not name. Another call may have taken some, so wait for all."""
+        await self.name_owners(*native_owners.take_wanted())
+        await self.users.names.settle()
+        await self.groups.names.settle()
+
+    def flush(self) -> int:
+        """Forget every answer, and return how many there were."""
+        return sum(cache.flush() for cache in self._caches)
+
+    def counters(self) -> dict[str, int]:
+        figures = native_owners.counters()
+        for cache in self._caches:
+            figures |= {f"identity.{cache.name}.{name}": count for name, count in cache.counters().items()}
+        for lane in self._lanes:
+            figures |= {f"identity.{lane.name}.backlog": lane.backlog, f"identity.{lane.name}.refusals": lane.refusals}
+        return figures
+
+    async def keep_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(min(1, self._settings.cache_seconds / _SWEEPS_IN_A_LIFETIME))
+            for cache in self._caches:
+                cache.sweep(self._for_refreshing)
+
+    def close(self) -> None:
+        for part in (*self._lanes, *self._caches):
+            part.close()
+
+    def _find_principal(self, principal: bytes) -> Account:
+        if _is_machine(principal):
+            return _MACHINE
+        return accounts.user_by_principal(principal, self._settings.trusted_realms)
+
+
+@contextlib.asynccontextmanager
+async def open_directory(settings: Identity, has_kerberos: bool) -> AsyncIterator[Directory]:
+    domain = settings.domain or await asyncio.to_thread(default_domain, has_kerberos)
+    directory, background = Directory(settings, domain), Background()
+    background.start(directory.keep_fresh())
+    try:
+        yield directory
+    finally:
+        await background.close()
+        directory.close()
+
+
+def default_domain(has_kerberos: bool) -> str:
+    """Waits. The realm, or else what a Linux client with the same host name would choose."""
+    try:
+        realm = principals.own_realm() if has_kerberos else None
+    except IdentityError as error:
+        raise StartupError(str(error)) from None
+    domain = realm or socket.gethostname().partition(".")[2] or "localdomain"
+    return os.fsencode(domain).decode(errors="replace").lower()
+
+
+def _is_machine(principal: bytes) -> bool:
+    try:
+        return principals.parse(principal).is_machine
+    except UnknownAccount:
+        return False
+
+
+def _encode(account: Account) -> bytes:
+    if len(account.groups) > callers.MOST_GROUPS:
+        logger.error(
+            "refusing '%s', who is in %d groups; at most %d are possible",
+            *(printable(account.name), len(account.groups), callers.MOST_GROUPS),
+        )
+    return callers.encode_account(account.uid, account.gid, account.groups)
