@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from fusionpy._native.protocol import attributes as native
 from fusionpy._native.protocol.calls import Call
-from fusionpy.nfs import owners
+from fusionpy.nfs import owners, screening
 from fusionpy.nfs.conflicts import changing, permit_io
 from fusionpy.nfs.service import Service
 from fusionpy.vfs.attributes import SERVER_TIME, NewAttributes, Time, read_acl, read_owners, set_attributes
@@ -129,6 +129,9 @@ def encode_current(call: Call, bits: Collection[int], acl: list[Ace] | None = No
 
 async def setattr_(service: Service, call: Call, arguments: wire.SetAttributes) -> wire.SetAttributesResult:
     new, file = await read_new_attributes(service, call, arguments.attributes, SETTABLE), call.current
+    if new == NewAttributes():
+        return wire.SetAttributesResult(bitmap_of([]))
+    await screening.attributes(service, call, arguments.stateid, new)
     # The stateid matters only to a change of size (RFC 8881 section 18.30.3).
     has_open = (lambda: False) if new.size is None else permit_io(service, call, arguments.stateid, file, writing=True)
     async with changing(service, file):

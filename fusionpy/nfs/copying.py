@@ -2,6 +2,7 @@
 
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.extents import write_verifier
+from fusionpy.nfs import screening
 from fusionpy.nfs.conflicts import changing
 from fusionpy.nfs.extents import permitted_position, require_regular
 from fusionpy.nfs.service import Service
@@ -13,7 +14,7 @@ from fusionpy.xdr.status import NfsError
 
 
 async def clone(service: Service, call: Call, arguments: wire.Clone) -> None:
-    source, target = _positions(service, call, arguments)
+    source, target = await _positions(service, call, arguments)
     async with changing(service, target.file):
         await service.data_workers.run(copying.clone, source, target, arguments.length)
 
@@ -22,7 +23,7 @@ async def copy(service: Service, call: Call, arguments: wire.Copy) -> wire.CopyR
     """Always synchronous and in order, and short when the range is long."""
     if arguments.source_servers:
         raise NfsError(Status.NOTSUPP)
-    source, target = _positions(service, call, arguments)
+    source, target = await _positions(service, call, arguments)
     if source.file.identity == target.file.identity:
         raise NfsError(Status.INVAL)
     async with changing(service, target.file):
@@ -31,9 +32,10 @@ async def copy(service: Service, call: Call, arguments: wire.Copy) -> wire.CopyR
     return wire.CopyResult([], length, Stability.FILE_SYNC, write_verifier(), is_consecutive=True, is_synchronous=True)
 
 
-def _positions(service: Service, call: Call, arguments: wire.Clone) -> tuple[Position, Position]:
+async def _positions(service: Service, call: Call, arguments: wire.Clone) -> tuple[Position, Position]:
     source, target = call.saved, call.current
     require_regular(source, target)
+    await screening.copy(service, call, arguments.source_stateid, arguments.target_stateid)
     return (
         permitted_position(service, call, arguments.source_stateid, source, arguments.source_offset, writing=False),
         permitted_position(service, call, arguments.target_stateid, target, arguments.target_offset, writing=True),

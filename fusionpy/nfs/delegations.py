@@ -2,6 +2,7 @@
 
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.objects import Object
+from fusionpy.nfs import screening
 from fusionpy.nfs.service import Service
 from fusionpy.state.delegations import Delegation
 from fusionpy.state.opens import Open
@@ -52,6 +53,7 @@ def offer(
     if any(each.change() != change for each, change in as_found):
         delegation.release()
         return refusal(arguments, _CONTENDED)
+    delegation.add_user(call.caller.uid, Share.READ)
     delegation.note_grant(call.slot, as_found[0][1])
     stateid = delegation.advance()
     # Nothing watched the file while the server was down, so a reclaimed delegation must come back.
@@ -62,4 +64,5 @@ def offer(
 
 
 async def delegreturn(service: Service, call: Call, arguments: Stateid) -> None:
-    service.state_of(call, arguments, Delegation, call.current).release()
+    delegation = await screening.usable_state(service, call, arguments, Delegation)
+    delegation.release()

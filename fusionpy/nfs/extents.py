@@ -5,6 +5,7 @@ import stat
 
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.objects import Object
+from fusionpy.nfs import screening
 from fusionpy.nfs.conflicts import changing, permit_io
 from fusionpy.nfs.service import Service
 from fusionpy.vfs import extents
@@ -32,19 +33,20 @@ def permitted_position(
     return Position(file, offset, call.caller, has_open)
 
 
-def _start_of_change(service: Service, call: Call, arguments: wire.Range) -> Position:
+async def _start_of_change(service: Service, call: Call, arguments: wire.Range) -> Position:
     require_regular(call.current)
+    await screening.io(service, call, arguments.stateid, writing=True)
     return permitted_position(service, call, arguments.stateid, call.current, arguments.offset, writing=True)
 
 
 async def allocate(service: Service, call: Call, arguments: wire.Range) -> None:
-    start = _start_of_change(service, call, arguments)
+    start = await _start_of_change(service, call, arguments)
     async with changing(service, start.file):
         await service.data_workers.run(extents.allocate, start, arguments.length)
 
 
 async def deallocate(service: Service, call: Call, arguments: wire.Range) -> None:
-    start = _start_of_change(service, call, arguments)
+    start = await _start_of_change(service, call, arguments)
     async with changing(service, start.file):
         await service.data_workers.run(extents.deallocate, start, arguments.length)
 
@@ -52,12 +54,14 @@ async def deallocate(service: Service, call: Call, arguments: wire.Range) -> Non
 async def seek(service: Service, call: Call, arguments: wire.Seek) -> wire.SeekResult:
     if arguments.content not in _WHENCE:
         raise NfsError(Status.UNION_NOTSUPP)
+    await screening.io(service, call, arguments.stateid, writing=False)
     start = permitted_position(service, call, arguments.stateid, call.current, arguments.offset, writing=False)
     offset, is_at_end = await service.data_workers.run(extents.seek, start, _WHENCE[arguments.content])
     return wire.SeekResult(is_at_end, offset)
 
 
 async def io_advise(service: Service, call: Call, arguments: wire.Advise) -> wire.AdviseResult:
+    await screening.io(service, call, arguments.stateid, writing=False)
     start = permitted_position(service, call, arguments.stateid, call.current, arguments.offset, writing=False)
     followed = [hint for hint in bits_of(arguments.hints) if hint in _PREFETCH_HINTS]
     if followed:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fusionpy._native.protocol.calls import Call, check_regular
 from fusionpy._native.vfs.objects import Object
+from fusionpy.nfs import screening
 from fusionpy.nfs.service import Service
 from fusionpy.state.lock_queue import Claim, Owner, Waiter
 from fusionpy.state.locks import LockState, Mirror
@@ -31,6 +32,7 @@ class _Request:
 
 
 async def lock(service: Service, call: Call, arguments: wire.Lock) -> Stateid:
+    await _check_caller(service, call, arguments)
     request = _admit(service, call, arguments)
     if mirror := _own_mirror(service, call, request.claim):
         return _take(service, call, request, mirror)
@@ -48,7 +50,9 @@ async def test_lock(service: Service, call: Call, arguments: wire.TestLock) -> N
     client = service.client_of(call)
     service.grace.admit(client, False)
     open_file = service.opens.files.get(file.identity)
-    has_open = open_file and any(opened.client is client for opened in open_file.opens.values())
+    has_open = open_file and any(
+        opened.client is client and call.caller.uid in opened.users for opened in open_file.opens.values()
+    )
     async with service.lock_descriptors.open(file, caller=None if has_open else call.caller) as probe:
         claim = Claim(Owner(service.client_of(call), arguments.owner.name), wanted)
         if rival := service.locks.find_holder(file, claim, time.monotonic()):
@@ -62,7 +66,7 @@ async def test_lock(service: Service, call: Call, arguments: wire.TestLock) -> N
 async def unlock(service: Service, call: Call, arguments: wire.Unlock) -> Stateid:
     check_regular(call.current)
     start, end, _ = _range_of(arguments)
-    state = service.state_of(call, arguments.stateid, LockState, call.current)
+    state = await screening.usable_state(service, call, arguments.stateid, LockState)
     stateid = service.locks.unlock(state, start, end)
     call.set_current_stateid(stateid)
     return stateid
@@ -94,11 +98,18 @@ def _range_of(arguments: wire.Lock | wire.TestLock | wire.Unlock) -> Range:
     return Range(arguments.offset, end, is_exclusive)
 
 
+async def _check_caller(service: Service, call: Call, arguments: wire.Lock) -> None:
+    check_regular(call.current)
+    access = Share.WRITE if _range_of(arguments).is_exclusive else Share.READ
+    if isinstance(arguments.locker, wire.NewLocker):
+        await screening.usable_state(service, call, arguments.locker.open_stateid, Open, access)
+    else:
+        await screening.usable_state(service, call, arguments.locker.stateid, LockState, access)
+
+
 def _admit(service: Service, call: Call, arguments: wire.Lock) -> _Request:
     """Check everything but the locks of programs on the server."""
-    file = call.current
-    check_regular(file)
-    wanted = _range_of(arguments)
+    file, wanted = call.current, _range_of(arguments)
     if isinstance(arguments.locker, wire.NewLocker):
         opened = service.state_of(call, arguments.locker.open_stateid, Open, file)
         owner = Owner(opened.client, arguments.locker.owner.name)
@@ -110,6 +121,9 @@ def _admit(service: Service, call: Call, arguments: wire.Lock) -> _Request:
         service.grace.admit(owner.client, arguments.reclaim)
     if not opened.share & (Share.WRITE if wanted.is_exclusive else Share.READ):
         raise NfsError(Status.OPENMODE)
+    # The open may have come through another export, or from another address.
+    if wanted.is_exclusive and call.is_read_only:
+        raise NfsError(Status.ROFS)
     claim, now = Claim(owner, wanted), time.monotonic()
     request = _Request(opened, claim, arguments.type >= LockType.BLOCKING_READ, arguments.reclaim)
     if rival := service.locks.find_holder(file, claim, now) or service.locks.find_turn(file, claim, now):

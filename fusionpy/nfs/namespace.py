@@ -5,6 +5,7 @@ import stat
 
 from fusionpy._native.protocol.calls import Call, check_folder
 from fusionpy._native.vfs.objects import Object
+from fusionpy.nfs import screening
 from fusionpy.nfs.attributes import read_new_attributes
 from fusionpy.nfs.conflicts import changing
 from fusionpy.nfs.service import Service
@@ -71,6 +72,7 @@ async def link(service: Service, call: Call, arguments: wire.Name) -> ChangeInfo
     # Only the server's hidden link is left, and a removed file gets no new name.
     if service.preserved.is_kept(file):
         raise NfsError(Status.NOENT)
+    await screening.link(service, call, file, name)
     async with changing(service, file):
         before = name.folder.change()
         await service.workers.run(namespace.link, file, name, call.caller)
@@ -80,6 +82,7 @@ async def link(service: Service, call: Call, arguments: wire.Name) -> ChangeInfo
 async def remove(service: Service, call: Call, arguments: wire.Name) -> ChangeInfo:
     name = checked_name(call.current, arguments.name)
     victim = call.take_found()
+    await screening.removal(service, call, name, victim)
     async with service.preserved.freeing(victim), changing(service, victim), service.preserved.keeping(victim):
         before = name.folder.change()
         await service.workers.run(namespace.remove, name, victim.format, call.caller)
@@ -90,6 +93,7 @@ async def rename(service: Service, call: Call, arguments: wire.Rename) -> wire.R
     old, new = checked_name(call.saved, arguments.old_name), checked_name(call.current, arguments.new_name)
     _require_one_export(old.folder, new.folder)
     moved, replaced = await service.workers.run(namespace.find_all, (old, new), call.caller)
+    await screening.rename(service, call, old, new, moved, replaced)
     async with (
         service.preserved.freeing(replaced),
         changing(service, moved, replaced),

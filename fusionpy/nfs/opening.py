@@ -68,6 +68,7 @@ async def open_(service: Service, call: Call, arguments: wire.Open) -> wire.Open
         except BaseException:
             opened.take_back(mode)
             raise
+    opened.add_user(call.caller.uid, access)
     service.records.add(client)
     if may_delegate:
         delegation = delegations.offer(service, call, arguments, opened, _as_found(call, target))

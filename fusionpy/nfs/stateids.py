@@ -1,6 +1,7 @@
 """CLOSE, OPEN_DOWNGRADE, TEST_STATEID and FREE_STATEID."""
 
 from fusionpy._native.protocol.calls import Call
+from fusionpy.nfs import screening
 from fusionpy.nfs.locks import follow_downgrade
 from fusionpy.nfs.service import Service
 from fusionpy.state.opens import Open
@@ -17,7 +18,7 @@ _WRITE = int(Share.WRITE)
 
 
 async def close(service: Service, call: Call, arguments: wire.Close) -> Stateid:
-    opened = service.state_of(call, arguments.stateid, Open, call.current)
+    opened = await screening.usable_state(service, call, arguments.stateid, Open)
     if any(lock.is_held for lock in opened.dependents):
         raise NfsError(Status.LOCKS_HELD)
     opened.release()
@@ -30,7 +31,7 @@ async def close(service: Service, call: Call, arguments: wire.Close) -> Stateid:
 
 
 async def open_downgrade(service: Service, call: Call, arguments: wire.OpenDowngrade) -> Stateid:
-    opened = service.state_of(call, arguments.stateid, Open, call.current)
+    opened = await screening.usable_state(service, call, arguments.stateid, Open)
     opened.downgrade(arguments.access & ~(Want.MASK | Want.SIGNALS), arguments.deny)
     stateid = opened.advance()
     await follow_downgrade(service, opened)

@@ -5,6 +5,7 @@ import os
 
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.objects import Object
+from fusionpy.nfs import screening
 from fusionpy.nfs.conflicts import changing
 from fusionpy.nfs.service import Service
 from fusionpy.vfs import xattrs
@@ -50,6 +51,7 @@ async def setxattr(service: Service, call: Call, arguments: wire.SetXattr) -> Ch
         raise NfsError(Status.INVAL)
     if len(arguments.value) > xattrs.LONGEST_VALUE:
         raise NfsError(Status.XATTR2BIG)
+    await screening.xattrs(service, call)
     async with changing(service, file):
         before = file.change()
         await service.workers.run(xattrs.write, file, key, arguments.value, _FLAGS[arguments.how], call.caller)
@@ -58,6 +60,7 @@ async def setxattr(service: Service, call: Call, arguments: wire.SetXattr) -> Ch
 
 async def removexattr(service: Service, call: Call, arguments: wire.Key) -> ChangeInfo:
     key, file = _checked(arguments.key), call.current
+    await screening.xattrs(service, call)
     async with changing(service, file):
         before = file.change()
         await service.workers.run(xattrs.remove, file, key, call.caller)

@@ -88,7 +88,7 @@ class LockState(State):
         self.file = file
         self.owner = owner
         self.open = opened
-        self.share = opened.share
+        self.share, self.users = opened.share, opened.users
         opened.dependents.add(self)
         file.states.setdefault(owner, {})[opened] = self
 

@@ -19,7 +19,7 @@ _pack_other = struct.Struct(">IQ").pack
 class State:
     """Protocol threads accept its stateid from creation until `release`."""
 
-    __slots__ = ("_published", "client", "other", "sequence", "share")
+    __slots__ = ("_published", "client", "other", "sequence", "share", "users")
 
     def __init__(self, client: Client, file: Object) -> None:
         if not client.has_room_for_state:
@@ -29,6 +29,8 @@ class State:
         self.other = _pack_other(client.id >> 32, next(_serials))
         self.sequence = 0
         self.share = 0
+        # The access that each uid's OPENs have had.
+        self.users: dict[int, int] = {}
         self._published = PublishedState(self.other, client.id, file.identity)
         client.states[self.other] = self
 
@@ -40,6 +42,9 @@ class State:
     def is_held(self) -> bool:
         """Whether it still stands for something, so that FREE_STATEID must refuse it."""
         return True
+
+    def add_user(self, uid: int, access: int) -> None:
+        self.users[uid] = self.users.get(uid, 0) | access
 
     def advance(self) -> Stateid:
         """Publish a change and return the new stateid. Linux stalls unless the number rises by exactly 1."""
