@@ -15,6 +15,7 @@ hashing = [dependency('libsodium'), dependency('libxxhash')]
 verbs = [dependency('libibverbs'), dependency('librdmacm')]
 threads = dependency('threads')
 krb5 = dependency('krb5')
+gssapi = dependency('krb5-gssapi')
 
 cython_include = meson.current_build_dir() / 'cython-include'
 run_command(
@@ -56,6 +57,7 @@ extensions = {
     'watching',
   ],
   'identity': ['answers', 'localauth', 'nss'],
+  'gss': ['contexts', 'tokens'],
   'protocol': [
     'attributes',
     'auditing',
@@ -65,6 +67,7 @@ extensions = {
     'context',
     'limits',
     'listing',
+    'machines',
     'navigation',
     'owners',
     'pacing',
@@ -73,6 +76,7 @@ extensions = {
     'requests',
     'rpc',
     'scouting',
+    'security',
     'sessions',
     'stateids',
     'writing',
@@ -100,7 +104,7 @@ foreach folder, names : extensions
       name,
       'cext' / folder / name + '.pyx',
       cython_args: ['--module-name', 'fusionpy._native.@0@.@1@'.format(folder, name)],
-      dependencies: [threads, hashing, verbs, krb5],
+      dependencies: [threads, hashing, verbs, krb5, folder == 'gss' ? gssapi : []],
       install: true,
       install_tag: 'runtime',
       subdir: 'fusionpy/_native' / folder,

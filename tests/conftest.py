@@ -17,6 +17,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.client import Client  # noqa: E402
+from support.kdc import Kdc  # noqa: E402
 from support.name_service import NameService  # noqa: E402
 from support.rpc import ROOT, User  # noqa: E402
 from support.server import ServerProcess, export  # noqa: E402
@@ -176,6 +177,14 @@ def new_client(server: ServerProcess, start_server: object, transport: str) -> I
             return client.establish(**options) if establish else client
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def kdc(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kdc]:
+    """The realm of this process, and of the servers that it starts from now on."""
+    with pytest.MonkeyPatch.context() as patch, Kdc(tmp_path_factory.mktemp("kdc")) as kdc:
+        patch.setenv("KRB5_CONFIG", str(kdc.config))
+        yield kdc
 
 
 @pytest.fixture

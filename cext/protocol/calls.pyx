@@ -13,10 +13,11 @@ from fusionpy._native.protocol.compound cimport advance, resume_with_result, rew
 from fusionpy._native.protocol.context cimport enter_target, require_folder, require_regular
 from fusionpy._native.protocol.model cimport SMALL_BUFFER, Message, Request, StateidValue
 from fusionpy._native.protocol.policy cimport offered_flavors
+from fusionpy._native.protocol.requests cimport queue_reply
 from fusionpy._native.protocol.stateids cimport check_io_stateid, check_stateid, substitute_current
 cimport fusionpy._native.support.mailbox as mailbox
 from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get32, put_raw, rewind, take
-from fusionpy._native.support.jobs cimport Job, JobFunction, Queue, pop, push
+from fusionpy._native.support.jobs cimport Job, JobFunction, Queue, Worker, pop, push
 from fusionpy._native.vfs.credentials cimport Caller, copy_credential
 from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
 from fusionpy._native.vfs.files cimport READING, WRITING
@@ -35,10 +36,14 @@ cdef StateidValue value_of(stateid) except *:
     return value
 
 
+cdef void send_answer(Job* job, Worker* worker) noexcept nogil:
+    queue_reply(<Request*>job)
+
+
 @cython.final
 @cython.freelist(64)
 cdef class Call:
-    """One operation of a parked COMPOUND. It ends with exactly one `finish` or `restart`."""
+    """One operation of a parked COMPOUND. It ends with exactly one `finish`, `restart` or `answer`."""
 
     cdef Request* parked
 
@@ -212,6 +217,11 @@ cdef class Call:
         """Run the operation again from its native step."""
         rewind_operation(self.request())
         self.leave(advance)
+
+    def answer(self, bytes reply not None):
+        """For a call that is no COMPOUND: the reply, from its status on."""
+        put_raw(&self.request().reply, <char*>reply, len(reply))
+        self.leave(send_answer)
 
     cdef void leave(self, JobFunction next_step) noexcept:
         self.parked.job.run = next_step

@@ -13,6 +13,7 @@ from fusionpy._native.protocol.model cimport Compound, OperationFunction
 from fusionpy._native.protocol.pacing cimport hold_until_due, pace_call
 from fusionpy._native.protocol.policy cimport require_flavor_for_operation
 from fusionpy._native.protocol.requests cimport open_reply, queue_reply, release_call, reserve_reply
+from fusionpy._native.protocol.security cimport is_for_data_pool, protect_results
 from fusionpy._native.protocol.sessions cimport release_slot
 from fusionpy._native.support.cursor cimport (
     Bytes, get32, get_opaque, patch32, put32, put_opaque, remaining, rewind,
@@ -203,13 +204,24 @@ cdef inline void run_at_home(Request* request, Worker* worker, JobFunction funct
         push(&worker.outbound[<int>PROTOCOL_THREAD], &request.job)
 
 
+cdef void protect_and_send(Job* job, Worker* worker) noexcept nogil:
+    cdef Request* request = <Request*>job
+    if request.security.results_at:
+        if is_for_data_pool(request.reply.at, worker):
+            job.run = protect_and_send
+            push(&worker.outbound[<int>DATA_POOL], job)
+            return
+        protect_results(request, worker)
+    run_at_home(request, worker, send_reply)
+
+
 cdef void finish(Request* request, Worker* worker) noexcept nogil:
     cdef Compound* compound = &request.compound
     release_file(compound.current.file)
     release_file(compound.saved.file)
     release_file(compound.found.file)
     release_slot(request)
-    run_at_home(request, worker, send_reply)
+    protect_and_send(&request.job, worker)
 
 
 cdef void retry_with_buffer(Job* job, Worker* worker) noexcept nogil:

@@ -9,6 +9,7 @@ cimport wire
 from fusionpy._native.protocol.context cimport (
     enter_target, examine_current, format_of, may_wait, native_step, require_folder,
 )
+from fusionpy._native.protocol.machines cimport releases_as_machine
 from fusionpy._native.protocol.model cimport Compound
 from fusionpy._native.protocol.policy cimport is_visible, require_flavor, require_flavor_after_put
 from fusionpy._native.support.cursor cimport get32, get_opaque, put32
@@ -32,7 +33,11 @@ cdef uint32_t FOR_XATTRS = wire.ACCESS_XATTR_READ | wire.ACCESS_XATTR_WRITE | wi
 
 
 cdef inline int put_target(Request* request, Target owned) noexcept nogil:
-    return enter_target(request, owned) or require_flavor_after_put(request)
+    cdef Compound* compound = &request.compound
+    cdef int status = enter_target(request, owned)
+    if status == wire.STATUS_OK and compound.has_wrong_flavor:
+        compound.has_wrong_flavor = not releases_as_machine(request, compound.current.file)
+    return status or require_flavor_after_put(request)
 
 
 cdef int putfh(Request* request, Worker* worker) noexcept nogil:

@@ -44,9 +44,10 @@ cdef inline void mark_payload(Request* request, size_t at, size_t length) noexce
 
 
 cdef bint can_splice(const Request* request, uint64_t offset, size_t count) noexcept nogil:
-    """Spliced pages show later overwrites: nothing may follow, and the reply may not be cached."""
+    """Spliced pages show later overwrites: nothing may follow, and the reply may not be cached or protected."""
     return (
         request.connection.transport.can_splice
+        and not request.security.results_at
         and not request.compound.is_cached
         and request.compound.operations_done + 1 == request.compound.operation_count
         and offset % page_size + count <= MAX_IO

@@ -13,4 +13,5 @@ cdef int reserve_reply(Request* request, Worker* worker, size_t room) noexcept n
 cdef void open_reply(Request* request, bint within_limit) noexcept nogil
 cdef bint reserve_pipe(Request* request) noexcept nogil
 cdef void queue_reply(Request* request) noexcept nogil
+cdef void hang_up(Request* request) noexcept nogil
 cdef void schedule_flush(Connection* connection) noexcept nogil

@@ -3,6 +3,7 @@
 from libc.string cimport memcpy, memset
 
 cimport wire
+from fusionpy._native.gss.contexts cimport Context, release_context
 from fusionpy._native.protocol.model cimport (
     FAILURE_ROOM, LARGE_BUFFER, LARGE_CALLS, LARGE_REPLIES, MEDIUM_BUFFER, MEDIUM_CALLS, MEDIUM_REPLIES,
     NO_POOL, SMALL_BUFFER, BufferPool,
@@ -77,6 +78,8 @@ cdef void free_request(Request* request) noexcept nogil:
     cdef ProtocolThread* thread = connection.thread
     release_call(request)
     release_buffer(connection, request.reply_pool, request.reply.data)
+    if request.security.context != NULL:
+        release_context(<Context*>request.security.context)
     if request.pipe != NULL:
         empty_pipe(request.pipe)
         request.pipe.next = thread.free_pipes
@@ -115,8 +118,8 @@ cdef bint reserve_call(Request* request, size_t size) noexcept nogil:
 
 
 cdef void open_reply(Request* request, bint within_limit) noexcept nogil:
-    """Let the reply cursor write as far as a result may, or else to the end of its buffer."""
-    cdef size_t end = capacity_of(request, request.reply_pool)
+    """Let the reply cursor write as far as a result may, or else as far as its flavour leaves the buffer free."""
+    cdef size_t end = capacity_of(request, request.reply_pool) - request.security.trailer_room
     if within_limit:
         end = max(request.reply.at, min(end - FAILURE_ROOM, request.reply_limit))
     request.reply.end = end
@@ -124,7 +127,7 @@ cdef void open_reply(Request* request, bint within_limit) noexcept nogil:
 
 cdef int reserve_reply(Request* request, Worker* worker, size_t room) noexcept nogil:
     """Get a buffer with `room` more bytes, or as many as the session allows."""
-    cdef size_t size = min(request.reply.at + room, request.reply_limit) + FAILURE_ROOM
+    cdef size_t size = min(request.reply.at + room, request.reply_limit) + FAILURE_ROOM + request.security.trailer_room
     cdef BufferPool pool = MEDIUM_REPLIES if size <= MEDIUM_BUFFER else LARGE_REPLIES
     if size <= capacity_of(request, request.reply_pool):
         return wire.STATUS_OK
@@ -163,3 +166,10 @@ cdef void queue_reply(Request* request) noexcept nogil:
     request.connection.thread.replies_in_turn += 1
     push(&request.connection.replies, &request.job)
     schedule_flush(request.connection)
+
+
+cdef void hang_up(Request* request) noexcept nogil:
+    """For a call that may get no reply. Linux sends a call again only on a new connection."""
+    request.connection.must_close = True
+    schedule_flush(request.connection)
+    free_request(request)

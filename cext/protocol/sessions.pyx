@@ -5,18 +5,20 @@ from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy
 
 cimport wire
+from fusionpy._native.gss.contexts cimport fingerprint_of
 from fusionpy._native.protocol.context cimport native_step
+from fusionpy._native.protocol.machines cimport Protection, SessionHead
 from fusionpy._native.protocol.model cimport FAILURE_ROOM, LARGE_BUFFER, SMALL_BUFFER, Payload
 from fusionpy._native.protocol.requests cimport open_reply
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_note, atomic_set
-from fusionpy._native.support.cursor cimport get32, get_bool, put32, put_raw, remaining, rewind, take
+from fusionpy._native.support.cursor cimport Bytes, get32, get_bool, put32, put_raw, remaining, rewind, take
 from fusionpy._native.support.hashing cimport xxhash
 from fusionpy._native.support.jobs cimport Queue, Worker, push, take_all
 from fusionpy._native.support.linux cimport (
     NANOSECONDS, monotonic_now, pthread_mutex_init, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock,
 )
 from fusionpy._native.support.mailbox cimport post_home
-from fusionpy._native.support.table cimport Entry, Table, find, insert, open_table, remove
+from fusionpy._native.support.table cimport Table, find, insert, open_table, remove
 from fusionpy._native.vfs.outcomes cimport REPLAYED, WAIT_FOR_ORIGINAL
 
 cdef enum:
@@ -36,15 +38,18 @@ cdef struct Slot:
     bint was_used
     bint is_running
     Queue held_retries
-    uint32_t uid
+    # Who made the call: its flavour, and its uid or its principal's fingerprint.
+    uint32_t flavor
+    uint64_t caller
     uint64_t call_hash
-    # The COMPOUND's result alone: a retry may come with another xid, transport and chunks.
+    # The COMPOUND's result alone, unprotected: a retry may come with another xid, context, transport and chunks.
     uint8_t* reply
     uint32_t reply_length
+    # Counted from the start of `reply`.
     Payload payload
 
 cdef struct Session:
-    Entry entry
+    SessionHead head
     uint8_t id[wire.NFS_SESSION_ID_BYTES]
     uint64_t client_id
     uint32_t max_request, max_response, max_cached_response, max_operations, slot_count
@@ -63,7 +68,7 @@ cdef int64_t replays = 0
 
 
 cdef void release_session(Session* session) noexcept nogil:
-    if atomic_add(&session.entry.references, -1):
+    if atomic_add(&session.head.entry.references, -1):
         return
     for index in range(session.slot_count):
         free(session.slots[index].reply)
@@ -89,8 +94,17 @@ cdef inline uint64_t hash_call(const Request* request) noexcept nogil:
     return xxhash(request.call.data + request.call.at, min(remaining(&request.call), <size_t>COMPARED_BYTES))
 
 
+cdef inline uint64_t caller_of(const Request* request) noexcept nogil:
+    return request.claimed.uid if request.security.context == NULL else request.security.fingerprint
+
+
+cdef inline bint is_same_caller(const Request* request, const Slot* slot) noexcept nogil:
+    """The flavour counts too, or a result could be had again with less protection."""
+    return slot.flavor == request.flavor and slot.caller == caller_of(request)
+
+
 cdef int answer_retry(Request* request, const Slot* slot) noexcept nogil:
-    if slot.uid != request.claimed.uid or (slot.reply_length and slot.call_hash != hash_call(request)):
+    if not is_same_caller(request, slot) or (slot.reply_length and slot.call_hash != hash_call(request)):
         return wire.STATUS_SEQ_FALSE_RETRY
     atomic_add(&replays, 1)
     if slot.reply_length == 0:
@@ -99,7 +113,8 @@ cdef int answer_retry(Request* request, const Slot* slot) noexcept nogil:
     rewind(&request.reply, request.compound.status_at)
     open_reply(request, False)
     put_raw(&request.reply, slot.reply, slot.reply_length)
-    request.payload = slot.payload
+    if slot.payload.at:
+        request.payload = Payload(request.compound.status_at + slot.payload.at, slot.payload.length)
     return REPLAYED
 
 
@@ -118,7 +133,7 @@ cdef int claim_slot(Request* request, Slot* slot, uint32_t sequence) noexcept no
         return answer_retry(request, slot)
     slot.sequence = sequence
     slot.was_used = slot.is_running = True
-    slot.uid = request.claimed.uid
+    slot.flavor, slot.caller = request.flavor, caller_of(request)
     slot.reply_length = 0
     if request.compound.is_cached:
         slot.call_hash = hash_call(request)
@@ -126,8 +141,19 @@ cdef int claim_slot(Request* request, Slot* slot, uint32_t sequence) noexcept no
     return wire.STATUS_OK
 
 
+cdef bint admit_connection(const Request* request, Session* session, const Slot* slot, uint32_t sequence) noexcept nogil:
+    """RFC 8881 section 2.10.3.1. Call with the session locked."""
+    if not session.head.protection.needs_binding:
+        bind(session, request.connection.id)
+        return True
+    # Linux resends on a new connection before it binds it, and if refused would have the call run a second time.
+    return is_bound(session, request.connection.id) or (
+        request.security.context != NULL and sequence == slot.sequence and is_same_caller(request, slot)
+    )
+
+
 cdef int check_limits(Request* request, const Session* session, uint32_t slot_id) noexcept nogil:
-    cdef size_t reply_size = request.reply.at + SEQUENCE_RESULT_BYTES
+    cdef size_t reply_size = request.reply.at + SEQUENCE_RESULT_BYTES + request.security.trailer_room
     if request.compound.operation_count > session.max_operations:
         return wire.STATUS_TOO_MANY_OPS
     if request.call.end > session.max_request:
@@ -158,10 +184,12 @@ cdef int sequence(Request* request, Worker* worker) noexcept nogil:
     cdef int status = check_limits(request, session, slot_id)
     if status == wire.STATUS_OK:
         pthread_mutex_lock(&session.lock)
-        bind(session, request.connection.id)
-        status = claim_slot(request, &session.slots[slot_id], sequence_id)
+        if admit_connection(request, session, &session.slots[slot_id], sequence_id):
+            status = claim_slot(request, &session.slots[slot_id], sequence_id)
+            atomic_note(&session.renewed_at, monotonic_now())
+        else:
+            status = wire.STATUS_CONN_NOT_BOUND_TO_SESSION
         pthread_mutex_unlock(&session.lock)
-        atomic_note(&session.renewed_at, monotonic_now())
     if status:
         release_session(session)
         return status
@@ -169,6 +197,7 @@ cdef int sequence(Request* request, Worker* worker) noexcept nogil:
     request.compound.session = session
     request.compound.client_id = session.client_id
     request.reply_limit = session.max_cached_response if request.compound.is_cached else session.max_response
+    request.reply_limit -= request.security.trailer_room
     put_raw(&request.reply, session.id, wire.NFS_SESSION_ID_BYTES)
     put32(&request.reply, sequence_id)
     put32(&request.reply, slot_id)
@@ -187,6 +216,8 @@ cdef void cache_reply(const Request* request, Slot* slot) noexcept nogil:
         slot.reply = copy
         slot.reply_length = length
         slot.payload = request.payload
+        if slot.payload.at:
+            slot.payload.at -= request.compound.status_at
 
 
 cdef void release_slot(Request* request) noexcept nogil:
@@ -230,15 +261,23 @@ cdef class PublishedSession:
         session.slots = slots
         pthread_mutex_init(&session.lock, NULL)
         atomic_add(&live_sessions, 1)
-        self.session = <Session*>insert(&session_table, &session.entry, session.id, sizeof(session.id))
+        self.session = <Session*>insert(&session_table, &session.head.entry, session.id, sizeof(session.id))
 
     def __dealloc__(self):
         if self.session != NULL:
-            remove(&session_table, &self.session.entry)
+            remove(&session_table, &self.session.head.entry)
             release_session(self.session)
 
+    def protect(self, bytes machine not None, allowed_operations, bint needs_binding):
+        """SP4_MACH_CRED. Call before the client learns the session's id."""
+        self.session.head.protection = Protection(
+            fingerprint_of(Bytes(<const uint8_t*>machine, len(machine))),
+            sum(1 << opcode for opcode in allowed_operations),
+            needs_binding,
+        )
+
     def withdraw(self):
-        remove(&session_table, &self.session.entry)
+        remove(&session_table, &self.session.head.entry)
 
     @property
     def renewed_at(self):

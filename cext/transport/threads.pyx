@@ -61,6 +61,8 @@ cdef void flush_connections(ProtocolThread* thread) noexcept nogil:
         connection.needs_flush = False
         if not connection.is_closed:
             connection.transport.flush(connection)
+        if connection.must_close:
+            close_connection(connection)
 
 
 cdef void retry_starved(ProtocolThread* thread) noexcept nogil:

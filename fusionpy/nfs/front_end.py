@@ -15,7 +15,7 @@ from fusionpy.nfs.errands import ERRANDS
 from fusionpy.nfs.service import Restart, Service
 from fusionpy.nfs.table import TABLE, Handler
 from fusionpy.xdr import codec
-from fusionpy.xdr.constants import Op, Status
+from fusionpy.xdr.constants import Errand, Op, Status
 from fusionpy.xdr.status import NfsError
 
 logger = throttled_logger(__name__)
@@ -75,6 +75,9 @@ class FrontEnd:
         task.add_done_callback(self._waiting.discard)
 
     async def _run(self, call: Call) -> None:
+        if call.errand == Errand.GSS_CONTROL and self._service.authenticator:
+            await self._service.authenticator.answer(call, self._service.address_of(call))
+            return
         handler, argument_type = (_DECISIONS if call.wants_decision else _HANDLERS)[call.opcode]
         status, length, body = 0, 0, b""
         try:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.objects import Object
+from fusionpy.nfs.protection import acts_for_machine
 from fusionpy.nfs.service import Service
 from fusionpy.state.stateids import State
 from fusionpy.vfs import permissions
@@ -74,7 +75,7 @@ async def usable_state(service: Service, call: Call, stateid: Stateid, kind: typ
     # What the state itself does not allow is for the operation to refuse.
     access &= state.share
     granted = state.users.get(caller.uid, 0)
-    if (granted and not access & ~granted) or caller.is_privileged:
+    if (granted and not access & ~granted) or caller.is_privileged or acts_for_machine(state.client, call):
         return state
     if call.principal:
         raise NfsError(Status.WRONG_CRED)

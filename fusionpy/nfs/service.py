@@ -10,6 +10,7 @@ from fusionpy.identity.directory import Directory
 from fusionpy.nfs.callbacks import Callbacks
 from fusionpy.nfs.preserved import PreservedFiles
 from fusionpy.nfs.recalls import Recalls
+from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
 from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.delegations import DelegationTable
@@ -43,6 +44,8 @@ class Service:
     data_workers: Workers
     # By connection id.
     peers: Mapping[int, Peer]
+    # None without [kerberos].
+    authenticator: Authenticator | None
     grace: Grace
     records: ClientRecords
     callbacks: Callbacks

@@ -6,6 +6,7 @@ from fusionpy._native.protocol import sessions as native
 from fusionpy._native.protocol.calls import Call
 from fusionpy.errors import printable
 from fusionpy.logs import throttled_logger
+from fusionpy.nfs import protection
 from fusionpy.nfs.service import Service
 from fusionpy.state.backchannel import Backchannel
 from fusionpy.state.clients import Client
@@ -28,29 +29,47 @@ async def exchange_id(service: Service, call: Call, arguments: wire.ExchangeId) 
     valid_flags = ExchangeFlag.VALID_IN_CALL | (ExchangeFlag.FENCE_OPS if call.minor_version >= 2 else 0)
     if arguments.flags & ~valid_flags:
         raise NfsError(Status.INVAL)
-    # Both kinds of state protection need RPCSEC_GSS with integrity (RFC 8881 section 18.35.3).
-    if isinstance(arguments.protection, wire.MachineProtection):
-        raise NfsError(Status.INVAL)
-    if isinstance(arguments.protection, wire.SecretProtection):
-        raise NfsError(Status.ENCR_ALG_UNSUPP)
-    identity = (arguments.owner, arguments.verifier, call.claimed_uid)
+    agreed = protection.agree(call, arguments.protection)
+    identity = (arguments.owner, arguments.verifier, protection.principal_of(call))
     if arguments.flags & ExchangeFlag.UPDATE_CONFIRMED:
         client = service.clients.find_for_update(*identity)
+        if not protection.speaks_for(client, call):
+            raise NfsError(Status.PERM)
     else:
         address = service.address_of(call)
         _warn_of_clone(service, arguments, address)
+        _guard_name(service, call, arguments.owner)
         client = service.clients.register(*identity, time.monotonic())
         client.address = address
+        if not client.is_confirmed:
+            client.protection = agreed
     return wire.ExchangeIdResult(
         client.id,
         client.next_sequence,
         ExchangeFlag.USE_NON_PNFS | (ExchangeFlag.CONFIRMED if client.is_confirmed else 0),
-        wire.NoProtection(),
+        protection.describe(client.protection),
         server_minor_id=0,
         server_major_id=service.identity,
         server_scope=service.identity,
         implementation=None,
     )
+
+
+def _guard_name(service: Service, call: Call, owner: bytes) -> None:
+    """Keep a Kerberos client's name for it: from others while it may reclaim, and from calls without integrity."""
+    awaited = service.records.kerberos_name_of(owner) if owner in service.grace.awaited else b""
+    if awaited and awaited != call.principal:
+        logger.warning(
+            '%s may not call itself "%s" until the grace period is over: %s may still reclaim under that name',
+            service.address_of(call),
+            printable(owner),
+            printable(awaited),
+        )
+        raise NfsError(Status.CLID_INUSE)
+    known = service.clients.confirmed_with(owner)
+    # RFC 8881 section 2.4.3.
+    if known and known.principal == call.principal and not protection.speaks_for(known, call):
+        raise NfsError(Status.CLID_INUSE)
 
 
 def _warn_of_clone(service: Service, arguments: wire.ExchangeId, address: str) -> None:
@@ -70,8 +89,9 @@ def _warn_of_clone(service: Service, arguments: wire.ExchangeId, address: str) -
 
 async def create_session(service: Service, call: Call, arguments: wire.CreateSession) -> wire.CreateSessionResult:
     client = service.clients.find(arguments.client_id)
-    if not client.is_confirmed and client.principal != call.claimed_uid:
+    if not client.is_confirmed and client.principal != protection.principal_of(call):
         raise NfsError(Status.CLID_INUSE)
+    protection.require_own_credential(client, call)
     if arguments.sequence == client.next_sequence:
         client.next_sequence = (client.next_sequence + 1) % _SEQUENCE_RANGE
         client.has_asked_for_session, client.last_session_result = True, None
@@ -121,6 +141,7 @@ async def bind_connection(service: Service, call: Call, arguments: wire.Binding)
     if not call.is_first:
         raise NfsError(Status.NOT_ONLY_OP)
     session = service.clients.find_session(arguments.session_id)
+    protection.require_own_credential(session.client, call)
     if arguments.direction not in tuple(Channel):
         raise NfsError(Status.INVAL)
     session.published.bind(call.connection_id)
@@ -132,7 +153,7 @@ async def bind_connection(service: Service, call: Call, arguments: wire.Binding)
 
 
 async def backchannel_control(service: Service, call: Call, arguments: wire.BackchannelControl) -> None:
-    # The server has no RPCSEC_GSS context for any handle to name (RFC 8881 section 18.33.3).
+    # Callbacks never use RPCSEC_GSS, so no handle names a context for them (RFC 8881 section 18.33.3).
     if any(isinstance(security, wire.GssAuth) for security in arguments.callback_security):
         raise NfsError(Status.NOENT)
     session = service.clients.find_session(call.slot[0] if call.slot else b"")
@@ -142,6 +163,7 @@ async def backchannel_control(service: Service, call: Call, arguments: wire.Back
 
 async def destroy_session(service: Service, call: Call, arguments: wire.DestroySession) -> None:
     session = service.clients.find_session(arguments.session_id)
+    protection.require_own_credential(session.client, call)
     if call.slot and call.slot[0] == session.id and not call.is_last:
         raise NfsError(Status.NOT_ONLY_OP)
     if not session.published.is_bound(call.connection_id):
@@ -151,6 +173,7 @@ async def destroy_session(service: Service, call: Call, arguments: wire.DestroyS
 
 async def destroy_client_id(service: Service, call: Call, arguments: wire.DestroyClientId) -> None:
     client = service.clients.find(arguments.client_id)
+    protection.require_own_credential(client, call)
     if client.sessions or client.states:
         raise NfsError(Status.CLIENTID_BUSY)
     service.clients.remove(client)

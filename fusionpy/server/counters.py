@@ -15,6 +15,8 @@ def snapshot(server: Server) -> dict[str, int]:
     for part in (threads, balance, pacing, verbs, pools, sessions, stateids, files, durability, page_cache):
         figures |= part.counters()
     figures |= server._service.directory.counters()
+    if authenticator := server._service.authenticator:
+        figures |= authenticator.counters()
     return figures | _state_gauges(server._service)
 
 

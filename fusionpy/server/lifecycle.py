@@ -19,6 +19,7 @@ from fusionpy.identity.directory import open_directory
 from fusionpy.nfs import lock_waiters, table
 from fusionpy.nfs.front_end import FrontEnd
 from fusionpy.rpc.admission import Admission
+from fusionpy.rpc.kerberos import authenticating
 from fusionpy.rpc.listeners import Endpoint, Listeners
 from fusionpy.server import budget, chores, endpoints, placement, preflight
 from fusionpy.server.commands import commands_for
@@ -59,6 +60,7 @@ class Server:
         preflight.check_capabilities()
         await asyncio.to_thread(preflight.check_paths, config)
         descriptors = budget.share_out(preflight.raise_limits(), config.threads)
+        authenticator = await started.enter_async_context(authenticating(config.kerberos))
         store = await asyncio.to_thread(Store, Path(config.state_dir))
         started.callback(store.close)
         await self._start_files(started, store, descriptors)
@@ -66,7 +68,7 @@ class Server:
         self._listeners = Listeners(Admission(config.bind, config.allow), descriptors.connections)
         directory = await started.enter_async_context(open_directory(config.identity, config.kerberos is not None))
         self._service = await started.enter_async_context(
-            running_service(config, store, descriptors, self._listeners.peers, directory)
+            running_service(config, store, descriptors, self._listeners.peers, directory, authenticator)
         )
         front_end = FrontEnd(self._service, self._on_message)
         front_end.start()

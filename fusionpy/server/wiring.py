@@ -13,6 +13,7 @@ from fusionpy.nfs.callbacks import Callbacks
 from fusionpy.nfs.preserved import PreservedFiles
 from fusionpy.nfs.recalls import Recalls
 from fusionpy.nfs.service import Service
+from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
 from fusionpy.server.budget import Budget
 from fusionpy.server.chores import forget_idle_clients
@@ -33,7 +34,12 @@ logger = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def running_service(
-    config: Config, store: Store, budget: Budget, peers: Mapping[int, Peer], directory: Directory
+    config: Config,
+    store: Store,
+    budget: Budget,
+    peers: Mapping[int, Peer],
+    directory: Directory,
+    authenticator: Authenticator | None,
 ) -> AsyncIterator[Service]:
     recorded = await asyncio.to_thread(store.clients)
     workers, watcher = Workers(config.threads.metadata), Watcher(budget.delegations)
@@ -51,6 +57,7 @@ async def running_service(
         workers=workers,
         data_workers=Workers(config.threads.data),
         peers=peers,
+        authenticator=authenticator,
         grace=grace,
         records=ClientRecords(store, recorded),
         callbacks=callbacks,

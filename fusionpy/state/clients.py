@@ -8,7 +8,7 @@ from typing import Protocol
 
 from fusionpy._native.protocol.sessions import PublishedSession
 from fusionpy.state.backchannel import Backchannel
-from fusionpy.xdr.constants import SequenceFlag, Status
+from fusionpy.xdr.constants import Op, SequenceFlag, Status
 from fusionpy.xdr.sessions import ChannelLimits, CreateSessionResult
 from fusionpy.xdr.status import NfsError
 
@@ -18,6 +18,17 @@ MAX_SLOTS = 1 << 17
 MAX_STATES_PER_CLIENT = 1 << 17
 # How long a silent client keeps state that nobody else wants.
 COURTESY_SECONDS = 24 * 3600
+
+# A Kerberos name, or the uid that an AUTH_SYS call claims.
+Principal = bytes | int
+
+
+@dataclass(frozen=True, slots=True)
+class Protection:
+    """SP4_MACH_CRED: the operations that only the machine may send, and those that it may send for any user."""
+
+    enforced: frozenset[int]
+    allowed: frozenset[int]
 
 
 class HeldState(Protocol):
@@ -38,9 +49,10 @@ class Client:
     id: int
     owner: bytes
     verifier: bytes
-    principal: int
+    principal: Principal
     heard_at: float
     address: str = ""
+    protection: Protection | None = None
     is_confirmed: bool = False
     has_finished_reclaim: bool = False
     # CREATE_SESSION's own replay cache of one slot.
@@ -55,6 +67,10 @@ class Client:
     @property
     def renewed_at(self) -> float:
         return max([self.heard_at, *(session.published.renewed_at for session in self.sessions.values())])
+
+    @property
+    def kerberos_name(self) -> bytes:
+        return self.principal if isinstance(self.principal, bytes) else b""
 
     @property
     def has_room_for_state(self) -> bool:
@@ -112,7 +128,7 @@ class ClientTable:
     def has_lapsed(self, client: Client, now: float) -> bool:
         return now - client.renewed_at > self.lease_seconds
 
-    def find_for_update(self, owner: bytes, verifier: bytes, principal: int) -> Client:
+    def find_for_update(self, owner: bytes, verifier: bytes, principal: Principal) -> Client:
         client = self._confirmed.get(owner)
         if client is None:
             raise NfsError(Status.NOENT)
@@ -122,7 +138,7 @@ class ClientTable:
             raise NfsError(Status.NOT_SAME)
         return client
 
-    def register(self, owner: bytes, verifier: bytes, principal: int, now: float) -> Client:
+    def register(self, owner: bytes, verifier: bytes, principal: Principal, now: float) -> Client:
         """The cases of RFC 8881 section 18.35.4. A rebooted client's old state lasts until it confirms."""
         known = self._confirmed.get(owner)
         if known and known.principal != principal:
@@ -152,6 +168,9 @@ class ClientTable:
         session = Session(
             session_id, client, PublishedSession(session_id, client.id, limits), backchannel, limits.slots
         )
+        if protection := client.protection:
+            needs_binding = Op.BIND_CONN_TO_SESSION in protection.enforced
+            session.published.protect(client.kerberos_name, protection.allowed, needs_binding)
         self._slots_granted += session.slots
         self._sessions[session_id] = client.sessions[session_id] = session
         return session

@@ -1,7 +1,7 @@
 """Keeps the stored list of clients that may reclaim in step with the clients that hold state."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from fusionpy.errors import StartupError
 from fusionpy.logs import throttled_logger
@@ -18,10 +18,11 @@ class ClientRecords:
     and the record of a client that it displaced must be gone.
     """
 
-    def __init__(self, store: Store, stored: Iterable[bytes]) -> None:
+    def __init__(self, store: Store, stored: Mapping[bytes, bytes]) -> None:
+        """`stored` has each owner's Kerberos name, or no bytes."""
         self._store = store
-        self._stored = set(stored)
-        self._wanted = set(self._stored)
+        self._stored = dict(stored)
+        self._wanted = dict(stored)
         self._writer: asyncio.Task[None] | None = None
         self._is_closed = False
 
@@ -29,17 +30,20 @@ class ClientRecords:
     def is_writing(self) -> bool:
         return self._writer is not None
 
+    def kerberos_name_of(self, owner: bytes) -> bytes:
+        return self._wanted.get(owner, b"")
+
     def add(self, client: Client) -> None:
         """Unless it has nothing to reclaim, or may believe in state that it has lost (RFC 8881 section 8.4.3)."""
-        if client.owner in self._wanted:
+        if self._wanted.get(client.owner) == client.kerberos_name:
             return
         if client.states and client.has_finished_reclaim and not client.revoked_states:
-            self._wanted.add(client.owner)
+            self._wanted[client.owner] = client.kerberos_name
             self.catch_up()
 
     def discard(self, owner: bytes) -> None:
         if owner in self._wanted:
-            self._wanted.remove(owner)
+            del self._wanted[owner]
             self.catch_up()
 
     def catch_up(self) -> None:
@@ -58,8 +62,9 @@ class ClientRecords:
 
     async def _write(self) -> None:
         try:
-            while (wanted := set(self._wanted)) != self._stored:
-                await asyncio.to_thread(self._store.change_clients, wanted - self._stored, self._stored - wanted)
+            while (wanted := dict(self._wanted)) != self._stored:
+                changed = dict(wanted.items() - self._stored.items())
+                await asyncio.to_thread(self._store.change_clients, changed, self._stored.keys() - wanted.keys())
                 self._stored = wanted
         except StartupError as error:
             logger.error("cannot record clients, so their locks are not safe across a restart: %s", error)

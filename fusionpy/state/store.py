@@ -10,12 +10,11 @@ import hashlib
 import os
 import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fusionpy.errors import StartupError
 
-SCHEMA_VERSION = 1
 DATABASE_NAME = "state.db"
 KEY_NAME = "handle.key"
 # The key has this name until the database is committed. That tells an interrupted first start,
@@ -24,6 +23,7 @@ PENDING_KEY_NAME = "handle.key.new"
 KEY_BYTES = 16
 SERVER_ID_BYTES = 16
 
+# Format 1.
 _SCHEMA = (
     """CREATE TABLE server (
         id BLOB NOT NULL,
@@ -38,6 +38,9 @@ _SCHEMA = (
     )""",
     "CREATE TABLE clients (owner BLOB PRIMARY KEY) WITHOUT ROWID",
 )
+# Each leads to the next format.
+_MIGRATIONS = ("ALTER TABLE clients ADD COLUMN principal BLOB NOT NULL DEFAULT x''",)
+SCHEMA_VERSION = 1 + len(_MIGRATIONS)
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
@@ -67,6 +70,7 @@ class Store:
             if is_new:
                 self._initialise()
                 self._load_identity()
+            self._migrate()
             self._publish_key()
             self._count_boot()
             self._resources = resources.pop_all()
@@ -80,15 +84,15 @@ class Store:
                 self.connection.execute("INSERT INTO exports (path, root_handle) VALUES (?, ?)", export)
             return int(self.connection.execute(query, export).fetchone()[0])
 
-    def clients(self) -> list[bytes]:
-        """The owners of the clients that may reclaim."""
+    def clients(self) -> dict[bytes, bytes]:
+        """The owners of the clients that may reclaim, each with its Kerberos name or no bytes."""
         with self._explaining_failures():
-            return [owner for (owner,) in self.connection.execute("SELECT owner FROM clients")]
+            return dict(self.connection.execute("SELECT owner, principal FROM clients"))
 
-    def change_clients(self, added: Iterable[bytes], removed: Iterable[bytes]) -> None:
+    def change_clients(self, changed: Mapping[bytes, bytes], removed: Iterable[bytes]) -> None:
         with self._explaining_failures(), self.connection:
             self.connection.executemany("DELETE FROM clients WHERE owner = ?", [(owner,) for owner in removed])
-            self.connection.executemany("INSERT OR IGNORE INTO clients VALUES (?)", [(owner,) for owner in added])
+            self.connection.executemany("INSERT OR REPLACE INTO clients VALUES (?, ?)", changed.items())
 
     def close(self) -> None:
         """Close the database and release the directory. Closing again does nothing."""
@@ -120,7 +124,7 @@ class Store:
                 f"the state directory {self._directory} is from a newer fusionpy (format {version}, and"
                 f" this one reads {SCHEMA_VERSION}); upgrade fusionpy, or choose another with --state-dir"
             )
-        if version == SCHEMA_VERSION:
+        if version >= 1:
             if self.connection.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
                 raise self._damaged(f"{DATABASE_NAME} fails its integrity check")
             return False
@@ -144,7 +148,17 @@ class Store:
                 self.connection.execute(statement)
             identity = (secrets.token_bytes(SERVER_ID_BYTES), _digest(key))
             self.connection.execute("INSERT INTO server VALUES (?, ?, 0)", identity)
-            self.connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+            self.connection.execute("PRAGMA user_version = 1")
+
+    def _migrate(self) -> None:
+        """In one transaction, so that a crash leaves the old format whole."""
+        (version,) = self.connection.execute("PRAGMA user_version").fetchone()
+        if version < SCHEMA_VERSION:
+            with self.connection:
+                self.connection.execute("BEGIN")
+                for statement in _MIGRATIONS[version - 1 :]:
+                    self.connection.execute(statement)
+                self.connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
     def _load_identity(self) -> None:
         match self.connection.execute("SELECT id, key_digest, boot_count FROM server").fetchall():

@@ -1,10 +1,12 @@
 """A synchronous NFSv4.1 and 4.2 client: one identity, one session, any number of connections."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from support import ops
 from support.callbacks import Callback, CallbackService
@@ -13,6 +15,11 @@ from support.constants import Op, SessionFlag, Share, Status
 from support.ops import Operation
 from support.results import Entry, Limits, Session, Stateid
 from support.rpc import PATIENCE, ROOT, Connection, User
+from support.xdr import u32
+
+if TYPE_CHECKING:
+    # Importing python-gssapi takes seconds in the guest.
+    from support.gss import Context, Principal
 
 
 class OpenFile(NamedTuple):
@@ -24,18 +31,21 @@ class OpenFile(NamedTuple):
 class Pending:
     """A request on its way."""
 
-    client: "Client"
+    client: Client
     connection: Connection
     request: Request
 
     def wait(self, timeout: float = PATIENCE) -> Reply:
-        reply = self.request.read_reply(self.connection.wait(self.request.call.xid, timeout))
+        call = self.request.call
+        reply = self.request.read_reply(self.connection.wait(call.xid, timeout, call.unseal))
         self.client.advance_slot(reply)
         return reply
 
 
 class Client:
-    def __init__(self, connect: Callable[..., Connection], user: User = ROOT, minor_version: int = 2) -> None:
+    def __init__(
+        self, connect: Callable[..., Connection], user: User | Principal = ROOT, minor_version: int = 2
+    ) -> None:
         self.user = user
         self.minor_version = minor_version
         self.owner = b"test client " + os.urandom(8).hex().encode()
@@ -43,6 +53,9 @@ class Client:
         self.callbacks = CallbackService()
         self.sequences: dict[int, int] = {}
         """The last sequence id that the server accepted in each slot."""
+        self.contexts: dict[Principal, Context] = {}
+        self.protection = u32(0)
+        """The state protection that EXCHANGE_ID asks for."""
         self._connect = connect
         self._connections: list[Connection] = []
         self.connection = self.connect()
@@ -64,8 +77,8 @@ class Client:
         self.disconnect()
         self.connection = self.connect(**options)
 
-    def establish(self, backchannel: bool = False, reclaim_complete: bool = True, **limits: int) -> "Client":
-        self.exchange = self.bare(ops.exchange_id(self.owner, self.verifier)).value
+    def establish(self, backchannel: bool = False, reclaim_complete: bool = True, **limits: int) -> Client:
+        self.exchange = self.bare(ops.exchange_id(self.owner, self.verifier, protection=self.protection)).value
         self.clientid = self.exchange.clientid
         flags = SessionFlag.BACKCHANNEL if backchannel else 0
         creation = ops.create_session(self.clientid, self.exchange.sequence, flags, Limits(**limits))
@@ -74,9 +87,10 @@ class Client:
             self.run(ops.reclaim_complete())
         return self
 
-    def come_back(self, **options: Any) -> "Client":
+    def come_back(self, **options: Any) -> Client:
         """After the server's restart, get as far as where reclaims belong."""
         self.reconnect()
+        self.contexts.clear()
         return self.establish(reclaim_complete=False, **options)
 
     @property
@@ -92,6 +106,7 @@ class Client:
         """Make the server forget this client, whatever state it is in, by rebooting and signing off."""
         self.disconnect()
         self.connection = connection
+        self.contexts.clear()
         self.verifier = os.urandom(8)
         self.establish(reclaim_complete=False)
         self.bare(ops.destroy_session(self.session.id)).checked()
@@ -104,9 +119,18 @@ class Client:
 
     # COMPOUNDs, from the most control to the least
 
-    def request(self, *operations: Operation, user: User | None = None, tag: bytes = b"") -> Request:
+    def request(self, *operations: Operation, user: User | Principal | None = None, tag: bytes = b"") -> Request:
         """A COMPOUND of exactly these operations."""
-        return make_request(operations, (user or self.user).credential(), self.minor_version, tag)
+        user = user or self.user
+        request = make_request(operations, user.credential(), self.minor_version, tag)
+        if not isinstance(user, User):
+            return replace(request, call=replace(request.call, seal=self.context_of(user).seal))
+        return request
+
+    def context_of(self, principal: Principal) -> Context:
+        if principal not in self.contexts:
+            self.contexts[principal] = principal.new_context(self.connection)
+        return self.contexts[principal]
 
     def sequence(self, slot: int = 0, cache: bool = False) -> Operation:
         return ops.sequence(self.session.id, self.sequences.get(slot, 0) + 1, slot, cache)
@@ -118,6 +142,7 @@ class Client:
     def send(self, request: Request, connection: Connection | None = None, **options: Any) -> Pending:
         """The options are the transport's: `fragment_size` or `chunks`."""
         connection = connection or self.connection
+        request = replace(request, call=request.call.sealed())
         connection.send(request.call, **options)
         return Pending(self, connection, request)
 
@@ -169,7 +194,7 @@ class Client:
         folder: bytes,
         name: ops.Name,
         access: int = Share.BOTH,
-        user: User | None = None,
+        user: User | Principal | None = None,
         **options: Any,
     ) -> OpenFile:
         reply = self.on(folder, ops.open(name, access, **options), ops.getfh(), user=user)

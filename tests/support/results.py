@@ -54,12 +54,14 @@ class Exchange(NamedTuple):
     flags: int
     server_owner: tuple[int, bytes]
     scope: bytes
+    protection: tuple[list[int], list[int]] | None
+    """Under SP4_MACH_CRED, the operations that are enforced and those that are allowed."""
 
     @classmethod
     def read(cls, reader: Reader) -> "Exchange":
         clientid, sequence, flags = reader.u64(), reader.u32(), reader.u32()
-        assert reader.u32() == 0, "state protection that was not asked for"
-        result = cls(clientid, sequence, flags, (reader.u64(), reader.opaque()), reader.opaque())
+        protection = (reader.bitmap(), reader.bitmap()) if reader.boolean() else None
+        result = cls(clientid, sequence, flags, (reader.u64(), reader.opaque()), reader.opaque(), protection)
         assert len(reader.array(lambda item: (item.text(), item.text(), attributes.read_time(item)))) <= 1
         return result
 

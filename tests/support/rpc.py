@@ -70,6 +70,13 @@ class Call:
     reply_bound: int = 512
     read_count: int = 0
     """How much of the reply bound may travel in a Write chunk."""
+    seal: Callable[["Call"], "Call"] | None = None
+    """Under RPCSEC_GSS, makes what is sent. Each sending has a sequence number of its own."""
+    unseal: Callable[[Reader], Any] | None = None
+    """Checks a whole reply and gives its results."""
+
+    def sealed(self) -> "Call":
+        return self.seal(self) if self.seal else self
 
 
 def make_call(
@@ -91,13 +98,17 @@ def accepted_reply(xid: int, results: bytes = b"") -> bytes:
     return u32(xid, REPLY, 0) + NO_AUTHENTICATION + u32(0) + results
 
 
-def read_reply_header(reader: Reader) -> None:
+def _check_empty_verifier(flavor: int, body: bytes) -> None:
+    assert (flavor, body) == (AUTH_NONE, b"")
+
+
+def read_reply_header(reader: Reader, check_verifier: Callable[[int, bytes], None] = _check_empty_verifier) -> None:
     """Leave the reader at the results, or raise RpcError."""
     reader.u32()
     assert reader.u32() == REPLY
     denied = reader.u32()
     if not denied:
-        assert (reader.u32(), reader.opaque()) == (AUTH_NONE, b"")
+        check_verifier(reader.u32(), reader.opaque())
     status = reader.u32()
     if denied or status:
         words = (len(reader.data) - reader.position) // 4
@@ -124,19 +135,22 @@ class Connection:
     def close(self) -> None:
         raise NotImplementedError
 
-    def wait(self, xid: int, timeout: float = PATIENCE) -> Reader:
+    def wait(self, xid: int, timeout: float = PATIENCE, unseal: Callable[[Reader], Any] | None = None) -> Reader:
         """The results of the call with this xid."""
         while xid not in self._replies:
             self.receive(timeout)
         reply = self._replies.pop(xid)
         if isinstance(reply, Exception):
             raise reply
+        if unseal:
+            return unseal(reply)
         read_reply_header(reply)
         return reply
 
     def call(self, call: Call, **options: Any) -> Reader:
+        call = call.sealed()
         self.send(call, **options)
-        return self.wait(call.xid)
+        return self.wait(call.xid, unseal=call.unseal)
 
     def ping(self) -> None:
         self.call(make_call()).finish()

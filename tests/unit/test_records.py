@@ -35,13 +35,13 @@ def store():
 
 @pytest.mark.parametrize("fields", [{"states": {}}, {"has_finished_reclaim": False}, {"revoked_states": 1}], ids=str)
 def test_who_is_not_recorded(store, fields):
-    records = ClientRecords(store, [])
+    records = ClientRecords(store, {})
     records.add(holder(b"a", **fields))
     assert not records.is_writing
 
 
 def test_a_recorded_client_costs_no_write(store):
-    records = ClientRecords(store, [b"a"])
+    records = ClientRecords(store, {b"a": b""})
     records.add(holder(b"a"))
     records.discard(b"stranger")
     assert not records.is_writing
@@ -49,7 +49,7 @@ def test_a_recorded_client_costs_no_write(store):
 
 def test_changes_during_a_write_share_the_next_and_are_waited_for(store):
     async def scenario():
-        records = ClientRecords(store, [b"old"])
+        records = ClientRecords(store, {b"old": b""})
         store.may_finish.clear()
         records.add(holder(b"a"))
         await asyncio.sleep(0)
@@ -60,14 +60,14 @@ def test_changes_during_a_write_share_the_next_and_are_waited_for(store):
         assert impatient.cancel()
         store.may_finish.set()
         await records.written()
-        assert store.transactions == [({b"a"}, set()), ({b"b"}, {b"old"})]
+        assert store.transactions == [({b"a": b""}, set()), ({b"b": b""}, {b"old"})]
 
     asyncio.run(scenario())
 
 
 def test_a_failed_write_is_logged_and_made_up_for(store, caplog):
     async def scenario():
-        records = ClientRecords(store, [])
+        records = ClientRecords(store, {})
         store.is_full = True
         records.add(holder(b"a"))
         await records.written()
@@ -78,4 +78,4 @@ def test_a_failed_write_is_logged_and_made_up_for(store, caplog):
 
     asyncio.run(scenario())
     assert "no space" in caplog.text
-    assert store.transactions == [({b"a"}, set())]
+    assert store.transactions == [({b"a": b""}, set())]

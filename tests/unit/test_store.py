@@ -43,7 +43,7 @@ def execute(directory, statement):
 def test_a_new_directory_is_private_and_durable(directory):
     with closing(Store(directory)) as store:
         assert (len(store.handle_key), len(store.server_id), store.boot_count) == (16, 16, 1)
-        assert store.connection.execute("PRAGMA user_version").fetchone() == (1,)
+        assert store.connection.execute("PRAGMA user_version").fetchone() == (2,)
         assert store.connection.execute("PRAGMA synchronous").fetchone() == (2,)
     assert (directory / "handle.key").read_bytes() == store.handle_key
     assert stat.S_IMODE(directory.stat().st_mode) == 0o700
@@ -93,7 +93,7 @@ def spoil_exports_table(directory):
 
 
 DAMAGE = {
-    "newer": (lambda path: execute(path, "PRAGMA user_version = 2"), "from a newer fusionpy"),
+    "newer": (lambda path: execute(path, "PRAGMA user_version = 3"), "from a newer fusionpy"),
     "foreign": (lambda path: execute(path, "PRAGMA user_version = 0"), "not a fusionpy database"),
     "no identity": (lambda path: execute(path, "DELETE FROM server"), "lost the server's identity"),
     "no table": (lambda path: execute(path, "DROP TABLE server"), "damaged"),

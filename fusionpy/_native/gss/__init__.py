@@ -1,0 +1,1 @@
+"""Kerberos contexts and their tokens."""
