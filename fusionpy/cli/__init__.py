@@ -9,12 +9,15 @@ import click
 from fusionpy import __version__
 from fusionpy.cli.bench import bench
 from fusionpy.cli.identity import identity
+from fusionpy.cli.limit import limit
 from fusionpy.cli.serve import serve
 from fusionpy.errors import StartupError, printable
 
 
 @click.group(
-    commands=[serve, bench, identity], no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[serve, bench, identity, limit],
+    no_args_is_help=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="fusionpy %(version)s")
 def command() -> None:

@@ -12,6 +12,7 @@ from fusionpy.config.checks import check_flag, check_number, check_table, items,
 from fusionpy.config.exports import Export, refuse_kerberos_flavors, separate_exports
 from fusionpy.config.identity import Identity
 from fusionpy.config.kerberos import Kerberos
+from fusionpy.config.limits import Limit, distinct_limits
 from fusionpy.errors import StartupError
 
 DEFAULT_STATE_DIR = "/var/lib/fusionpy"
@@ -37,7 +38,7 @@ class Threads(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             check_number(f"threads.{pool}", getattr(self, pool), 1, MAX_THREADS)
 
 
-class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"exports": "export"}):
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"exports": "export", "limits": "limit"}):
     """Everything that a server is told. docs/configuration.md describes each setting."""
 
     exports: tuple[Export, ...]
@@ -53,6 +54,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"e
     kerberos: Kerberos | None = None
     identity: Identity = msgspec.field(default_factory=Identity)
     audit: Audit = msgspec.field(default_factory=Audit)
+    limits: tuple[Limit, ...] = ()
 
     def __post_init__(self) -> None:
         force_setattr(self, "exports", separate_exports(self.exports))
@@ -77,6 +79,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"e
             refuse_kerberos_flavors(self.exports)
         check_table("identity", self.identity, Identity)
         check_table("audit", self.audit, Audit)
+        force_setattr(self, "limits", distinct_limits(self.limits, [export.path for export in self.exports]))
 
 
 def _normal_addresses(value: object) -> tuple[str, ...]:

@@ -3,14 +3,17 @@
 from typing import Any
 
 from fusionpy.admin.control import Command
+from fusionpy.admin.limits import limit_commands
 from fusionpy.config import Config
 from fusionpy.nfs.service import Service
+from fusionpy.policy.limits import Limits
 
 
-def commands_for(config: Config, service: Service) -> dict[str, Command]:
+def commands_for(config: Config, service: Service, limits: Limits) -> dict[str, Command]:
     async def flush_identities(arguments: dict[str, Any]) -> object:
         return {"entries": service.directory.flush()}
 
     return {
         "identity.flush": flush_identities,
+        **limit_commands(limits),
     }

@@ -18,6 +18,7 @@ from fusionpy.errors import StartupError
 from fusionpy.identity.directory import open_directory
 from fusionpy.nfs import lock_waiters, table
 from fusionpy.nfs.front_end import FrontEnd
+from fusionpy.policy.limits import enforcing_limits
 from fusionpy.rpc.admission import Admission
 from fusionpy.rpc.kerberos import authenticating
 from fusionpy.rpc.listeners import Endpoint, Listeners
@@ -70,6 +71,7 @@ class Server:
         self._service = await started.enter_async_context(
             running_service(config, store, descriptors, self._listeners.peers, directory, authenticator)
         )
+        limits = await started.enter_async_context(enforcing_limits(config))
         front_end = FrontEnd(self._service, self._on_message)
         front_end.start()
         started.callback(front_end.stop)
@@ -79,7 +81,8 @@ class Server:
         self._rdma_gaps = await asyncio.to_thread(endpoints.open_all, config, self._listeners)
         self._endpoints = self._listeners.endpoints
         self._listeners.start()
-        await started.enter_async_context(control.answering(config.state_dir, commands_for(config, self._service)))
+        commands = commands_for(config, self._service, limits)
+        await started.enter_async_context(control.answering(config.state_dir, commands))
         background = Background()
         started.push_async_callback(background.close)
         for chore in (chores.keep_time(self._service), chores.close_idle_files(), chores.report_native_faults()):

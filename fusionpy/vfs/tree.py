@@ -17,7 +17,7 @@ def publish(config: Config, export_id: Callable[[bytes, bytes], int]) -> None:
     folders = sorted({folder for path in paths for folder in (path, *path.parents)})
     index_of = {folder: index for index, folder in enumerate(folders)}
     native.publish_tree(
-        [(_folder_id(folder), os.fsencode(folder.name), index_of[folder.parent]) for folder in folders],
+        [(folder_id(folder), os.fsencode(folder.name), index_of[folder.parent]) for folder in folders],
         config.lease,
     )
     for export, path in zip(config.exports, paths, strict=True):
@@ -33,6 +33,6 @@ def publish(config: Config, export_id: Callable[[bytes, bytes], int]) -> None:
             raise StartupError(f"cannot export {path}: {error.strerror or error}") from error
 
 
-def _folder_id(folder: PurePosixPath) -> int:
+def folder_id(folder: PurePosixPath) -> int:
     """Comes from the path, so that a pseudo folder's handle outlives changes to the list of exports."""
     return int.from_bytes(hashlib.blake2b(os.fsencode(folder), digest_size=8).digest()) >> 1

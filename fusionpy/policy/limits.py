@@ -1,0 +1,137 @@
+"""The limits in force: their order of precedence, and the uids of the users that they name."""
+
+import asyncio
+import contextlib
+import ipaddress
+from collections.abc import AsyncIterator, Mapping
+from pathlib import PurePosixPath
+
+from fusionpy._native.protocol import limits as native
+from fusionpy.background import Background
+from fusionpy.config import Config
+from fusionpy.config.limits import EACH, Limit, distinct_limits
+from fusionpy.errors import StartupError
+from fusionpy.identity import accounts
+from fusionpy.identity.answers import Answers
+from fusionpy.identity.cache import Cache
+from fusionpy.identity.errors import DirectoryUnreachable
+from fusionpy.identity.lanes import Lane
+from fusionpy.logs import throttled_logger
+from fusionpy.vfs.tree import folder_id
+
+logger = throttled_logger(__name__)
+
+_RETRY_SECONDS = 10
+_MOST_NAMES = 8192
+_NUMBER_BYTES = 8
+_IPV4_PREFIX = bytes(10) + b"\xff\xff"
+
+_Rule = tuple[native.Scope, bytes, int, int, int]
+
+
+class Limits:
+    """Belongs to the front end. A named user who cannot be found has the limit of any other user meanwhile."""
+
+    def __init__(self, config: Config, uids: Cache[str, int]) -> None:
+        self._export_paths = [export.path for export in config.exports]
+        self._limits = {limit.subject: limit for limit in config.limits}
+        self._directory = uids
+        self._uids: dict[str, int] = {}
+        self._publish()
+
+    def all(self) -> list[Limit]:
+        return list(self._limits.values())
+
+    def is_in_force(self, limit: Limit) -> bool:
+        name = _user_name(limit)
+        return name is None or name in self._uids
+
+    async def set(self, limit: Limit) -> None:
+        """Raises StartupError, and then changes nothing."""
+        if name := _user_name(limit):
+            self._uids[name] = await self._find(name)
+        others = [other for other in self.all() if not self._share_subject(other, limit)]
+        self._replace([*others, limit])
+
+    def clear(self, limit: Limit) -> None:
+        others = [other for other in self.all() if not self._share_subject(other, limit)]
+        if len(others) == len(self._limits):
+            raise StartupError("{} {} has no limit of its own; see fusionpy limit list".format(*limit.subject))
+        self._replace(others)
+
+    async def find_users(self) -> bool:
+        """Look up those who have not been found yet, and return whether any is left."""
+        names = [name for limit in self.all() if (name := _user_name(limit)) and name not in self._uids]
+        results = await asyncio.gather(*map(self._find, names), return_exceptions=True)
+        found = {name: result for name, result in zip(names, results, strict=True) if isinstance(result, int)}
+        if found:
+            self._uids |= found
+            self._publish()
+        return len(found) < len(names)
+
+    async def keep_finding_users(self) -> None:
+        while await self.find_users():
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _find(self, name: str) -> int:
+        try:
+            uid = await self._directory.get(name)
+        except DirectoryUnreachable as error:
+            raise StartupError(f"limit.user: {error}; try again, or give the uid") from None
+        if uid is None:
+            raise StartupError(f"limit.user: there is no user '{name}'; give a name that `id` knows, or a uid")
+        return uid
+
+    def _share_subject(self, one: Limit, other: Limit) -> bool:
+        def key(limit: Limit) -> tuple[str, int | str]:
+            name = _user_name(limit)
+            return ("user", self._uids[name]) if name and name in self._uids else limit.subject
+
+        return key(one) == key(other)
+
+    def _replace(self, limits: list[Limit]) -> None:
+        self._limits = {limit.subject: limit for limit in distinct_limits(limits, self._export_paths)}
+        self._publish()
+
+    def _publish(self) -> None:
+        rules = [_rule(limit, self._uids) for limit in self.all() if self.is_in_force(limit)]
+        # The longest prefix first.
+        native.publish(sorted(rules, key=lambda rule: -rule[2]))
+
+
+@contextlib.asynccontextmanager
+async def enforcing_limits(config: Config) -> AsyncIterator[Limits]:
+    lane, background = Lane("limits", 4, _MOST_NAMES), Background()
+    uids: Cache[str, int] = Cache("limited_users", accounts.user_id, Answers(_RETRY_SECONDS, _MOST_NAMES), lane)
+    limits = Limits(config, uids)
+    try:
+        # The directory may start after the server, or be down. That must not keep everybody from their files.
+        if await limits.find_users():
+            missing = ", ".join(str(limit.user) for limit in limits.all() if not limits.is_in_force(limit))
+            logger.warning("the limits of these users apply only once the directory knows them: %s", missing)
+            background.start(limits.keep_finding_users())
+        yield limits
+    finally:
+        await background.close()
+        lane.close()
+        uids.close()
+        native.publish([])
+
+
+def _user_name(limit: Limit) -> str | None:
+    return limit.user if isinstance(limit.user, str) and limit.user != EACH else None
+
+
+def _rule(limit: Limit, uids: Mapping[str, int]) -> _Rule:
+    scope, subject = limit.subject
+    if subject == EACH:
+        identifier, prefix = b"", 0
+    elif scope == "client":
+        network = ipaddress.ip_network(subject)
+        mapping = _IPV4_PREFIX if network.version == 4 else b""
+        identifier, prefix = mapping + network.network_address.packed, 8 * len(mapping) + network.prefixlen
+    else:
+        if isinstance(subject, str):
+            subject = uids[subject] if scope == "user" else folder_id(PurePosixPath(subject))
+        identifier, prefix = subject.to_bytes(_NUMBER_BYTES), 8 * _NUMBER_BYTES
+    return native.Scope[scope.upper()], identifier, prefix, int(limit.bandwidth or 0), limit.operations or 0

@@ -1,0 +1,51 @@
+"""The [[limit]] tables, and sizes as people write them."""
+
+import pytest
+
+from fusionpy.config import load_config
+from fusionpy.config.checks import parse_size
+from fusionpy.config.limits import Limit
+from fusionpy.errors import StartupError
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [(7, 7), ("7", 7), ("7 B", 7), ("1M", 1 << 20), ("1MiB", 1 << 20), (" 1 gib ", 1 << 30), ("1.5MB", 1_500_000)],
+)
+def test_sizes(text, size):
+    assert parse_size("key", text) == size
+
+
+@pytest.mark.parametrize("text", ["", "-1", -1, True, 1.5, "1,5M", "10Gb", "1 mile", "\u0661M", "9999999P", "1e3"])
+def test_a_bad_size_names_its_key(text):
+    with pytest.raises(StartupError, match=r"^key: "):
+        parse_size("key", text)
+
+
+def test_limits_are_normalised():
+    assert Limit(user="1001", bandwidth="1 GiB/s") == Limit(user=1001, bandwidth=1 << 30)
+    assert Limit(client="::ffff:192.0.2.1").client == "192.0.2.1/32"
+    assert Limit(export="/srv//pool/").export == "/srv/pool"
+
+
+@pytest.mark.parametrize(
+    ("tables", "complaint"),
+    [
+        ("{operations = 1}", "exactly one of user, client and export"),
+        ('{user = 1, client = "*"}', "exactly one of user, client and export"),
+        ("{user = -1}", "limit.user: expected a whole number"),
+        ('{user = ""}', "limit.user: expected a name"),
+        ("{user = 1, bandwidth = 100}", "below 64 KiB/s"),
+        ("{user = 1, operations = 0}", "limit.operations: expected a whole number from 1"),
+        ('{user = 1}, {user = "1"}', "1 has two limits"),
+        ('{client = "node1"}', "limit.client: 'node1' is not a network"),
+        ('{export = "/other"}', "/other is not an export; the exports are /srv/pool"),
+        ("{user = 1, bandwith = 1}", "limit[1].bandwith: unknown key; did you mean bandwidth?"),
+    ],
+)
+def test_a_bad_limit_stops_the_start(tmp_path, tables, complaint):
+    path = tmp_path / "server.toml"
+    path.write_text(f'limit = [{tables}]\n[[export]]\npath = "/srv/pool"\n')
+    with pytest.raises(StartupError) as raised:
+        load_config(path)
+    assert complaint in str(raised.value)
