@@ -93,16 +93,16 @@ class ServerPool:
 
 
 def configured_server(
-    share: Share, work: Path, exports: str, cgroup: Path | None = None
+    share: Share, work: Path, tables: str, cgroup: Path | None = None, port: int = CONFIGURED_PORT
 ) -> contextlib.AbstractContextManager[Server]:
-    """A fresh fusionpy with these `[[export]]` tables."""
+    """A fresh fusionpy with these tables in its configuration file."""
     folder = _new_folder(work, SUBJECT)
     config = folder / "server.toml"
-    config.write_text(f'port = {CONFIGURED_PORT}\nstate_dir = "{folder}/state"\n{exports}')
+    config.write_text(f'port = {port}\nstate_dir = "{folder}/state"\n{tables}')
     command = share.namespace.command(sys.executable, "-m", "fusionpy", "serve", "--config", config)
     if cgroup:
         command = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(cgroup / "cgroup.procs"), *command]
-    return _running(SUBJECT, CONFIGURED_PORT, command, share, folder)
+    return _running(SUBJECT, port, command, share, folder)
 
 
 def _new_folder(work: Path, name: str) -> Path:

@@ -9,8 +9,6 @@
 enum { HEADER_ROOM = 8192, FILLER = 0x5a, SETUP_TIMEOUT_SECONDS = 120 };
 enum { SUPPORTS_REFERRALS = 0x1, BIND_PRINCIPAL_STATEID = 0x100, PROTECT_NONE = 0 };
 enum { CALLBACK_PROGRAM = 0x40000000, CALLBACK_AUTH_NONE = 0, SEQUENCE_RESULT_BYTES = 36 };
-// The low byte of an xid is the slot, so that a reply finds its call at once.
-enum { XID_SLOT_BITS = 8, XID_SLOT_MASK = (1 << XID_SLOT_BITS) - 1 };
 
 typedef struct {
     uint32_t request_bytes, reply_bytes, cached_reply_bytes, operations, slots;
@@ -34,7 +32,7 @@ static int connect_to_loopback(uint16_t port) {
 static Compound begin_sessionless_call(Client *client, uint32_t slot_number) {
     Slot *slot = &client->slots[slot_number];
     slot->xid = ++client->calls_made << XID_SLOT_BITS | slot_number;
-    return begin_compound(slot->request, client->request_capacity, slot->xid, client->user);
+    return begin_compound(slot->request, client->request_capacity, slot->xid, &client->security);
 }
 
 Compound begin_call(Client *client, uint32_t slot, bool cache_reply) {
@@ -49,7 +47,7 @@ Compound begin_call(Client *client, uint32_t slot, bool cache_reply) {
 }
 
 uint32_t begin_reply(const Client *client, Cursor *reply) {
-    uint32_t xid = get_reply_header(reply), slot = xid & XID_SLOT_MASK;
+    uint32_t xid = get_reply_header(reply, &client->security), slot = xid & XID_SLOT_MASK;
     if (slot >= client->slot_count || client->slots[slot].xid != xid)
         fail("a reply has the xid %#x, which is no call's", xid);
     expect_result(reply, OP_SEQUENCE);
@@ -80,15 +78,27 @@ Cursor call_and_wait(Client *client, Compound *call) {
 
 static Cursor sessionless_call_and_wait(Client *client, Compound *call, uint32_t operation) {
     Cursor reply = exchange(client, call);
-    get_reply_header(&reply);
+    get_reply_header(&reply, &client->security);
     expect_result(&reply, operation);
     return reply;
+}
+
+static void create_context(Client *client) {
+    const char *service = getenv("NFSLOAD_SERVICE");
+    if (!service)
+        fail("Kerberos needs the server's name, such as nfs@host, in NFSLOAD_SERVICE");
+    Compound call = begin_null(client->slots[0].request, client->request_capacity);
+    put_context_request(&client->security, &call.cursor, service);
+    Cursor reply = exchange(client, &call);
+    uint32_t xid;
+    get_acceptance(&reply, &xid);
+    get_context(&client->security, &reply);
 }
 
 // Returns the sequence number for CREATE_SESSION.
 static uint32_t exchange_id(Client *client) {
     char owner[64];
-    snprintf(owner, sizeof owner, "nfsload-%d-%u", getpid(), client->user);
+    snprintf(owner, sizeof owner, "nfsload-%d-%u", getpid(), client->security.user);
     Compound call = begin_sessionless_call(client, 0);
     Cursor *arguments = put_operation(&call, OP_EXCHANGE_ID);
     put_u64(arguments, time(NULL));  // boot verifier
@@ -130,16 +140,18 @@ static void create_session(Client *client, uint32_t sequence) {
         fail("the server grants %u slots, and the depth is %u", granted, client->slot_count);
 }
 
-void start_client(Client *client, uint16_t port, uint32_t user, uint32_t slot_count, size_t data_bytes) {
+void start_client(Client *client, uint16_t port, Security security, uint32_t slot_count, size_t data_bytes) {
     *client = (Client){
         .socket = connect_to_loopback(port),
-        .user = user,
+        .security = security,
         .slot_count = slot_count,
         .request_capacity = data_bytes + HEADER_ROOM,
         .input = allocate(2, RECORD_MARK_BYTES + MAX_RECORD_BYTES),
     };
     for (Slot *slot = client->slots; slot < client->slots + slot_count; slot++)
         slot->request = memset(allocate(1, client->request_capacity), FILLER, client->request_capacity);
+    if (security.flavor != FLAVOR_SYS)
+        create_context(client);
     create_session(client, exchange_id(client));
     Compound call = begin_call(client, 0, false);
     put_u32(put_operation(&call, OP_RECLAIM_COMPLETE), false);  // not for just one file system

@@ -12,7 +12,8 @@ typedef struct {
 
 typedef struct {
     int socket;
-    uint32_t user, slot_count, calls_made;
+    Security security;
+    uint32_t slot_count, calls_made;
     uint64_t id;
     uint8_t session[16];
     Slot slots[MAX_SLOTS];
@@ -21,7 +22,7 @@ typedef struct {
 } Client;
 
 // Connects and sets up a session whose calls can each carry `data_bytes` of file data.
-void start_client(Client *client, uint16_t port, uint32_t user, uint32_t slot_count, size_t data_bytes);
+void start_client(Client *client, uint16_t port, Security security, uint32_t slot_count, size_t data_bytes);
 void stop_client(Client *client);
 
 // Starts a call, with its SEQUENCE, in the slot's buffer.

@@ -19,8 +19,9 @@ typedef enum { HOLD_NONE, HOLD_BUSY, HOLD_IDLE } Hold;
 static const char USAGE[] =
     "usage: nfsload port=N server_pid=N folder=PATH name=NAME file_bytes=N small_files=N workload=NAME"
     " clients=N first_user=N jobs=N depth=N block_bytes=N layout=staggered|together|separate stable=0|1 once=0|1"
-    " milliseconds=N hold=none|busy|idle";
+    " milliseconds=N hold=none|busy|idle flavor=sys|krb5|krb5i|krb5p";
 static const char *const LAYOUTS[] = {"staggered", "together", "separate", NULL};
+static const char *const FLAVORS[] = {"sys", "krb5", "krb5i", "krb5p", NULL};
 static const char *const HOLDS[] = {"none", "busy", "idle", NULL};
 
 static const char *text_argument(char **arguments, const char *name) {
@@ -97,6 +98,7 @@ int main(int argument_count, char **arguments) {
     double seconds = number_argument(arguments, "milliseconds", 1, INT32_MAX) / 1e3;
     uint32_t first_user = number_argument(arguments, "first_user", 1, INT32_MAX);
     Hold hold = choice_argument(arguments, "hold", HOLDS);
+    Flavor flavor = choice_argument(arguments, "flavor", FLAVORS);
     clockid_t server_clock;
     if (clock_getcpuclockid(number_argument(arguments, "server_pid", 1, INT32_MAX), &server_clock))
         fail("no process has the id given as server_pid");
@@ -110,7 +112,7 @@ int main(int argument_count, char **arguments) {
         Worker *worker = &workers[number];
         worker->settings = &settings;
         worker->number = number;
-        start_client(&worker->client, port, first_user + number, depth, data_bytes);
+        start_client(&worker->client, port, (Security){.flavor = flavor, .user = first_user + number}, depth, data_bytes);
         assign_jobs(worker);
         workload->prepare(worker);
     }
