@@ -57,6 +57,7 @@ extensions = {
     'watching',
   ],
   'identity': ['answers', 'localauth', 'nss'],
+  'audit': ['backlog', 'events', 'known_names', 'tallies'],
   'gss': ['contexts', 'tokens'],
   'protocol': [
     'attributes',

@@ -1,4 +1,13 @@
+from libc.stdint cimport uint64_t
+
 from fusionpy._native.protocol.model cimport Request
 from fusionpy._native.support.jobs cimport Worker
+from fusionpy._native.vfs.files cimport File
 
-cdef void note_result(Request* request, Worker* worker, int status) noexcept nogil
+cdef int require_log(const Request* request, bint changes_files) noexcept nogil
+cdef int note_result(Request* request, Worker* worker, int status, bint changes_files) noexcept nogil
+cdef void note_written(const Request* request, Worker* worker, uint64_t length) noexcept nogil
+cdef bint is_audited(const Request* request) noexcept nogil
+cdef void note_effects(
+    Request* request, const File* file, const File* replaced, bint created, bint truncated, uint64_t copied
+) noexcept nogil

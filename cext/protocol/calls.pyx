@@ -3,12 +3,13 @@
 cimport cython
 from cpython.buffer cimport PyBUF_READ
 from cpython.memoryview cimport PyMemoryView_FromMemory
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
 cimport wire
 from fusionpy._native.protocol.attributes cimport Mask, mask_of, put_current_attributes
+from fusionpy._native.protocol.auditing cimport is_audited, note_effects
 from fusionpy._native.protocol.compound cimport advance, resume_with_result, rewind_operation
 from fusionpy._native.protocol.context cimport enter_target, require_folder, require_regular
 from fusionpy._native.protocol.model cimport SMALL_BUFFER, Message, Request, StateidValue
@@ -20,7 +21,7 @@ from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get32, 
 from fusionpy._native.support.jobs cimport Job, JobFunction, Queue, Worker, pop, push
 from fusionpy._native.vfs.credentials cimport Caller, copy_credential
 from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
-from fusionpy._native.vfs.files cimport READING, WRITING
+from fusionpy._native.vfs.files cimport READING, WRITING, File
 from fusionpy._native.vfs.objects cimport Object, raise_unless_ok, wrap_target
 
 cdef Queue answered
@@ -34,6 +35,10 @@ cdef StateidValue value_of(stateid) except *:
     value.sequence = stateid.sequence
     memcpy(value.other, <char*>other, sizeof(value.other))
     return value
+
+
+cdef inline File* file_or_null(Object file) noexcept:
+    return NULL if file is None else file.target.file
 
 
 cdef void send_answer(Job* job, Worker* worker) noexcept nogil:
@@ -164,6 +169,22 @@ cdef class Call:
     @property
     def errand(self):
         return self.request().compound.errand
+
+    @property
+    def peer(self):
+        """The client's address, as 16 bytes, and its port."""
+        cdef Request* request = self.request()
+        return request.connection.peer.address[:sizeof(request.connection.peer.address)], request.connection.peer.port
+
+    @property
+    def is_audited(self):
+        return is_audited(self.request())
+
+    def note_effects(
+        self, Object file=None, Object replaced=None, bint created=False, bint truncated=False, uint64_t copied=0
+    ):
+        """Tell the audit what the operation's arguments do not show."""
+        note_effects(self.request(), file_or_null(file), file_or_null(replaced), created, truncated, copied)
 
     def take_found(self):
         """The file that the operation's native step found. Raises its failure."""

@@ -7,7 +7,7 @@ noted that only its sync is left.
 from libc.stdint cimport uint32_t
 
 cimport wire
-from fusionpy._native.protocol.auditing cimport note_result
+from fusionpy._native.protocol.auditing cimport note_result, require_log
 from fusionpy._native.protocol.context cimport NativeStep, examine_current
 from fusionpy._native.protocol.model cimport Compound, OperationFunction
 from fusionpy._native.protocol.pacing cimport hold_until_due, pace_call
@@ -143,7 +143,7 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     put32(&request.reply, wire.STATUS_OK)
     open_reply(request, True)
 
-    status = admit(request, row)
+    status = require_log(request, row.changes_files) or admit(request, row)
     if compound.has_wrong_flavor:
         status = require_flavor_for_operation(request) or status
     elif status == wire.STATUS_OK and row.needs_file:
@@ -167,12 +167,12 @@ cdef void record_result(Request* request, Worker* worker, int status) noexcept n
     if request.reply.failed:
         status = too_big(compound)
         rewind(&request.reply, body_at)
+    status = note_result(request, worker, status, row_of(compound).changes_files)
     if status and row_of(compound).failure_has_bitmap and request.reply.at == body_at:
         open_reply(request, False)
         put32(&request.reply, 0)
     patch32(&request.reply, body_at - 4, status)
     compound.status = status
-    note_result(request, worker, status)
     compound.operations_done += 1
     if compound.opcode < OPCODE_LIMIT:
         worker.operations[compound.opcode] += 1

@@ -8,6 +8,7 @@ from posix.stat cimport S_IFDIR, struct_stat
 from posix.unistd cimport close, lseek
 
 cimport wire
+from fusionpy._native.audit.known_names cimport note_name
 from fusionpy._native.protocol.attributes cimport (
     MASK_WORDS, Mask, Subject, describe_node, get_mask, has, leave_out, mask_of, overlaps, put_attributes,
     put_read_error, read_space,
@@ -28,7 +29,7 @@ from fusionpy._native.support.linux cimport (
 from fusionpy._native.support.memo cimport MEMO_VALUE_BYTES, Memo, open_memo, recall, remember
 from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.credentials cimport act_as
-from fusionpy._native.vfs.exports cimport Export, Node, served
+from fusionpy._native.vfs.exports cimport Export, Node, Target, served
 from fusionpy._native.vfs.files cimport (
     File, FileKey, FileStatus, has_settled, memo_key, read_file_status, read_key, read_status, reopen,
 )
@@ -169,6 +170,7 @@ cdef int list_entries(Listing* listing, const File* file, int folder) noexcept n
     cdef uint64_t storage[1024]
     cdef const dirent64* entry
     cdef ssize_t at, length
+    cdef Target listed = Target(<Export*>listing.subject.export, <File*>file, NULL)
     cdef Bytes name
     cdef int status
     while True:
@@ -187,6 +189,8 @@ cdef int list_entries(Listing* listing, const File* file, int folder) noexcept n
             status = examine_entry(listing, folder, entry)
             if status == wire.STATUS_NOENT:
                 continue
+            if status == wire.STATUS_OK and has(&listing.mask, wire.ATTRIBUTE_FILEHANDLE):
+                note_name(&listed, name, &listing.key)
             listing.subject.mounted_on = listing.status.stat.st_ino
             status = put_entry(listing, entry.d_off, entry.d_name, status)
             if status:

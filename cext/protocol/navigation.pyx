@@ -6,6 +6,7 @@ from posix.stat cimport S_IFDIR
 from posix.unistd cimport R_OK, W_OK, X_OK
 
 cimport wire
+from fusionpy._native.audit.known_names cimport note_name
 from fusionpy._native.protocol.context cimport (
     enter_target, examine_current, format_of, may_wait, native_step, require_folder,
 )
@@ -112,9 +113,10 @@ cdef int lookup(Request* request, Worker* worker) noexcept nogil:
     cdef Bytes name = get_opaque(&request.call, UINT32_MAX)
     if request.call.failed:
         return wire.STATUS_BADXDR
-    return (
-        find_child(request, name, may_wait(worker), &child) or enter_target(request, child) or require_flavor(request)
-    )
+    cdef int status = find_child(request, name, may_wait(worker), &child)
+    if status == wire.STATUS_OK and child.file != NULL:
+        note_name(&request.compound.current, name, &child.file.key)
+    return status or enter_target(request, child) or require_flavor(request)
 
 
 cdef int find_parent(Request* request, bint can_wait, Target* parent) noexcept nogil:

@@ -5,6 +5,7 @@ from libc.stdint cimport INT64_MAX, UINT32_MAX, int64_t, uint32_t, uint64_t
 from posix.unistd cimport pwrite
 
 cimport wire
+from fusionpy._native.protocol.auditing cimport note_written
 from fusionpy._native.protocol.context cimport examine_current, native_step, require_regular
 from fusionpy._native.protocol.model cimport Compound, PendingSync, Request, StateidValue
 from fusionpy._native.protocol.pacing cimport pace_bytes
@@ -102,6 +103,7 @@ cdef int store(
     compound.has_file_status = False
     if status:
         return status
+    note_written(request, worker, compound.written)
     note_write(&compound.current, offset, compound.written, worker.clearance.size, worker)
     worker.clearance.size = max(worker.clearance.size, <int64_t>(offset + compound.written))
     return queue_for_sync(request, failed_syncs) if must_sync else wire.STATUS_OK

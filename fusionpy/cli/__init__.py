@@ -7,6 +7,7 @@ from typing import NoReturn
 import click
 
 from fusionpy import __version__
+from fusionpy.cli.audit import audit
 from fusionpy.cli.bench import bench
 from fusionpy.cli.identity import identity
 from fusionpy.cli.limit import limit
@@ -15,7 +16,7 @@ from fusionpy.errors import StartupError, printable
 
 
 @click.group(
-    commands=[serve, bench, identity, limit],
+    commands=[serve, bench, identity, limit, audit],
     no_args_is_help=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

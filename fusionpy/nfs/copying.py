@@ -16,7 +16,8 @@ from fusionpy.xdr.status import NfsError
 async def clone(service: Service, call: Call, arguments: wire.Clone) -> None:
     source, target = await _positions(service, call, arguments)
     async with changing(service, target.file):
-        await service.data_workers.run(copying.clone, source, target, arguments.length)
+        length = await service.data_workers.run(copying.clone, source, target, arguments.length)
+    call.note_effects(copied=length)
 
 
 async def copy(service: Service, call: Call, arguments: wire.Copy) -> wire.CopyResult:
@@ -28,6 +29,7 @@ async def copy(service: Service, call: Call, arguments: wire.Copy) -> wire.CopyR
         raise NfsError(Status.INVAL)
     async with changing(service, target.file):
         length = await service.data_workers.run(copying.copy, source, target, arguments.length)
+    call.note_effects(copied=length)
     # Even for stable data, Linux repeats the copy until this verifier equals that of the COMMIT it sends with it.
     return wire.CopyResult([], length, Stability.FILE_SYNC, write_verifier(), is_consecutive=True, is_synchronous=True)
 

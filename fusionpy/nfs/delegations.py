@@ -1,5 +1,6 @@
 """The delegation part of OPEN, and DELEGRETURN."""
 
+from fusionpy._native.protocol.auditing import reads_are_audited
 from fusionpy._native.protocol.calls import Call
 from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs import screening
@@ -26,6 +27,9 @@ _NO_PERMISSIONS = wire.DelegatedPermissions(0, 0, 0, b"")
 def is_possible(service: Service, call: Call, arguments: wire.Open) -> bool:
     """Whether the OPEN itself allows a delegation, whatever the file's other users do."""
     if arguments.access & _WISHES in _DECLINED or arguments.access & _BOTH != Share.READ or arguments.deny:
+        return False
+    # A holder opens the file for any of its users without telling the server.
+    if reads_are_audited(call.current):
         return False
     if isinstance(arguments.claim, wire.Reclaim):
         return arguments.claim.delegation_type != 0

@@ -3,6 +3,7 @@
 import os
 import stat
 
+from fusionpy._native.audit import known_names
 from fusionpy._native.protocol.calls import Call, check_folder
 from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs import screening
@@ -39,7 +40,9 @@ async def create(service: Service, call: Call, arguments: wire.Create) -> wire.C
     if attributes.size is not None:
         raise NfsError(Status.INVAL)
     before = name.folder.change()
-    call.set_current(await service.workers.run(creation.create, name, kind, attributes, call.caller))
+    created = await service.workers.run(creation.create, name, kind, attributes, call.caller)
+    known_names.note(name.folder, name.text, created)
+    call.set_current(created)
     return wire.CreateResult(change_since(name.folder, before), bitmap_of(bits_of(arguments.attributes.mask)))
 
 
@@ -82,6 +85,7 @@ async def link(service: Service, call: Call, arguments: wire.Name) -> ChangeInfo
 async def remove(service: Service, call: Call, arguments: wire.Name) -> ChangeInfo:
     name = checked_name(call.current, arguments.name)
     victim = call.take_found()
+    call.note_effects(victim)
     await screening.removal(service, call, name, victim)
     async with service.preserved.freeing(victim), changing(service, victim), service.preserved.keeping(victim):
         before = name.folder.change()
@@ -93,6 +97,7 @@ async def rename(service: Service, call: Call, arguments: wire.Rename) -> wire.R
     old, new = checked_name(call.saved, arguments.old_name), checked_name(call.current, arguments.new_name)
     _require_one_export(old.folder, new.folder)
     moved, replaced = await service.workers.run(namespace.find_all, (old, new), call.caller)
+    call.note_effects(moved, replaced)
     await screening.rename(service, call, old, new, moved, replaced)
     async with (
         service.preserved.freeing(replaced),
@@ -101,6 +106,7 @@ async def rename(service: Service, call: Call, arguments: wire.Rename) -> wire.R
     ):
         old_before, new_before = old.folder.change(), new.folder.change()
         await service.workers.run(namespace.rename, old, new, call.caller)
+        known_names.note(new.folder, new.text, moved)
     return wire.RenameResult(change_since(old.folder, old_before), change_since(new.folder, new_before))
 
 

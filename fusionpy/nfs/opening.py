@@ -6,6 +6,7 @@ import struct
 import time
 from dataclasses import dataclass, field
 
+from fusionpy._native.audit import known_names
 from fusionpy._native.protocol.calls import Call, check_regular
 from fusionpy._native.vfs.objects import Object
 from fusionpy.nfs import delegations
@@ -47,6 +48,7 @@ async def open_(service: Service, call: Call, arguments: wire.Open) -> wire.Open
     if not access or arguments.access & ~_VALID_ACCESS or deny > _BOTH:
         raise NfsError(Status.INVAL)
     target = await _find_target(service, call, arguments)
+    _note_target(call, arguments.claim, target)
     _check_access(call, target, access)
     may_delegate = delegations.is_possible(service, call, arguments)
     if may_delegate and target.file.has_writer and target.file.identity not in service.opens.files:
@@ -103,6 +105,12 @@ async def _find_target(service: Service, call: Call, arguments: wire.Open) -> _T
     return _Target(file, is_granted=(is_delegated or is_reclaim) and call.found_is_owned)
 
 
+def _note_target(call: Call, claim: wire.Claim, target: _Target) -> None:
+    if call.is_audited and isinstance(claim, wire.ByName | wire.DelegatedByName):
+        known_names.note(call.current, claim.name, target.file)
+        call.note_effects(target.file, created=target.changes is not None)
+
+
 def _check_access(call: Call, target: _Target, access: int) -> None:
     check_regular(target.file)
     if target.is_to_be_emptied:
@@ -132,6 +140,7 @@ async def _make_way(service: Service, call: Call, target: _Target, opened: Open,
 
     if target.is_to_be_emptied:
         await service.workers.run(set_attributes, target.file, NewAttributes(size=0), call.caller, has_open)
+        call.note_effects(truncated=True)
     if opened.is_released:
         raise Restart
 

@@ -10,6 +10,7 @@ from fusionpy.identity.directory import Directory
 from fusionpy.nfs.callbacks import Callbacks
 from fusionpy.nfs.preserved import PreservedFiles
 from fusionpy.nfs.recalls import Recalls
+from fusionpy.policy.audit.log import AuditLog
 from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
 from fusionpy.state.clients import Client, ClientTable
@@ -54,6 +55,7 @@ class Service:
     preserved: PreservedFiles
     locks: LockTable
     lock_descriptors: LockDescriptors
+    audit: AuditLog
 
     def client_of(self, call: Call) -> Client:
         """Ask again after any await: the client may have gone meanwhile."""

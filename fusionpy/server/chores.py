@@ -25,6 +25,7 @@ async def keep_time(service: Service) -> None:
         for delegation in service.delegations.sweep(now):
             logger.warning("%s did not return a delegation in time, and has lost it", delegation.client.address)
             service.records.discard(delegation.client.owner)
+        service.audit.note_lapsed(client.id for client in service.clients if service.clients.has_lapsed(client, now))
         service.clients.sweep(now)
         if second % _RECORD_SECONDS == 0:
             forget_idle_clients(service)

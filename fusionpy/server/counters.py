@@ -1,5 +1,6 @@
 """Every gauge and counter, in one dictionary."""
 
+from fusionpy._native.audit import backlog, tallies
 from fusionpy._native.protocol import pacing, sessions, stateids
 from fusionpy._native.transport import balance, threads, verbs
 from fusionpy._native.vfs import durability, files, page_cache, pools
@@ -14,6 +15,7 @@ def snapshot(server: Server) -> dict[str, int]:
     figures = {f"op.{op.name}": sum(counts[op] for counts in by_thread) for op in TABLE}
     for part in (threads, balance, pacing, verbs, pools, sessions, stateids, files, durability, page_cache):
         figures |= part.counters()
+    figures |= backlog.counters() | tallies.counters()
     figures |= server._service.directory.counters()
     if authenticator := server._service.authenticator:
         figures |= authenticator.counters()

@@ -18,6 +18,7 @@ from fusionpy.errors import StartupError
 from fusionpy.identity.directory import open_directory
 from fusionpy.nfs import lock_waiters, table
 from fusionpy.nfs.front_end import FrontEnd
+from fusionpy.policy.audit.log import running_audit
 from fusionpy.policy.limits import enforcing_limits
 from fusionpy.rpc.admission import Admission
 from fusionpy.rpc.kerberos import authenticating
@@ -68,8 +69,9 @@ class Server:
 
         self._listeners = Listeners(Admission(config.bind, config.allow), descriptors.connections)
         directory = await started.enter_async_context(open_directory(config.identity, config.kerberos is not None))
+        audit = await started.enter_async_context(running_audit(config))
         self._service = await started.enter_async_context(
-            running_service(config, store, descriptors, self._listeners.peers, directory, authenticator)
+            running_service(config, store, descriptors, self._listeners.peers, directory, authenticator, audit)
         )
         limits = await started.enter_async_context(enforcing_limits(config))
         front_end = FrontEnd(self._service, self._on_message)

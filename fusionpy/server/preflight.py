@@ -43,7 +43,7 @@ def check_capabilities() -> None:
 
 
 def check_paths(config: Config) -> None:
-    """Refuse exports that cannot be served or that overlap, and a state directory that clients could read."""
+    """Refuse exports that cannot be served or that overlap, and a state or audit directory that clients could read."""
     exports: dict[_Identity, str] = {}
     for export in config.exports:
         identity = _check_export(export.path)
@@ -58,6 +58,12 @@ def check_paths(config: Config) -> None:
         raise StartupError(
             f"the state directory {config.state_dir} is inside the export {outer}, where clients could"
             " reach its key; choose one outside with --state-dir"
+        )
+    is_audited = any(export.audit != "off" for export in config.exports)
+    if is_audited and (outer := _enclosing_export(Path(os.path.realpath(config.audit.directory)), exports)):
+        raise StartupError(
+            f"the audit directory {config.audit.directory} is inside the export {outer}, where clients could"
+            " reach the log; set audit.directory to one outside"
         )
 
 

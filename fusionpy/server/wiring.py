@@ -13,6 +13,7 @@ from fusionpy.nfs.callbacks import Callbacks
 from fusionpy.nfs.preserved import PreservedFiles
 from fusionpy.nfs.recalls import Recalls
 from fusionpy.nfs.service import Service
+from fusionpy.policy.audit.log import AuditLog
 from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
 from fusionpy.server.budget import Budget
@@ -40,6 +41,7 @@ async def running_service(
     peers: Mapping[int, Peer],
     directory: Directory,
     authenticator: Authenticator | None,
+    audit: AuditLog,
 ) -> AsyncIterator[Service]:
     recorded = await asyncio.to_thread(store.clients)
     workers, watcher = Workers(config.threads.metadata), Watcher(budget.delegations)
@@ -66,6 +68,7 @@ async def running_service(
         preserved=PreservedFiles(HiddenLinks(store.server_id), opens, grace, workers, budget.removed_in_grace),
         locks=LockTable(clients),
         lock_descriptors=LockDescriptors(workers, budget.for_locks),
+        audit=audit,
     )
     clients.on_confirmed_removed = lambda client: _forget(service, client)
     access.set_grace(grace.is_on)
@@ -84,6 +87,7 @@ async def running_service(
 def _forget(service: Service, client: Client) -> None:
     service.records.discard(client.owner)
     service.grace.stop_waiting_for(client)
+    service.audit.forget(client.id)
 
 
 def _end_grace(service: Service, absent: set[bytes]) -> None:

@@ -19,12 +19,14 @@ _PIPE_BYTES = 1 << 20
 _CANNOT_REFLINK = (errno.EOPNOTSUPP, errno.EXDEV, errno.EINVAL)
 
 
-def clone(source: Position, target: Position, length: int) -> None:
-    """All or nothing. A length of 0 reaches to the end of the source."""
+def clone(source: Position, target: Position, length: int) -> int:
+    """All or nothing, and return how much that was. A length of 0 reaches to the end of the source."""
     with source.reading() as reader:
-        target.require_room(_length_within(reader, source.offset, length))
+        whole_length = _length_within(reader, source.offset, length)
+        target.require_room(whole_length)
         with target.writing() as writer:
             reflink(reader, writer, length, source.offset, target.offset)
+    return whole_length
 
 
 def copy(source: Position, target: Position, length: int) -> int:

@@ -1,1 +1,3 @@
-# Only other extensions use this one, through cext/protocol/rpc.pxd.
+from fusionpy._native.vfs.objects import Object
+
+def reads_are_audited(file: Object) -> bool: ...

@@ -1,0 +1,122 @@
+"""Encodes events for the log's writer, as fusionpy.policy.audit.events describes them.
+
+What is known of a file's path is taken at once, without waiting for the disk: by the time that the writer comes to
+it, the file may have been renamed or removed.
+"""
+
+import os
+
+from libc.stdio cimport snprintf
+from libc.string cimport memcmp, memcpy
+from posix.fcntl cimport O_CLOEXEC
+from posix.stat cimport S_ISDIR, struct_stat
+from posix.time cimport CLOCK_REALTIME
+from posix.unistd cimport close
+
+from fusionpy._native.audit.backlog cimport append
+from fusionpy._native.audit.known_names cimport handle_in, put_known_name
+from fusionpy._native.support.cursor cimport Cursor, cursor_over, put32, put64, put_opaque, put_raw
+from fusionpy._native.support.linux cimport (
+    O_PATH, PATH_MAX, file_handle, open_by_handle_at, read_clock, readlinkat, stat_descriptor,
+)
+from fusionpy._native.vfs.exports cimport find_export
+from fusionpy._native.vfs.files cimport MAX_KERNEL_HANDLE, File, find_file, release_file
+
+cdef enum:
+    LONGEST_PRINCIPAL = 2048
+    LONGEST_SUBJECT = 5120
+    LONGEST_HEAD = 2 * LONGEST_SUBJECT + LONGEST_PRINCIPAL + 256
+
+cdef int descriptor_folder = os.open("/proc/self/fd", os.O_PATH)
+
+
+cdef int64_t wall_clock() noexcept nogil:
+    return read_clock(CLOCK_REALTIME)
+
+
+cdef void put_kernel_path(Cursor* out, int descriptor) noexcept nogil:
+    cdef char number[16]
+    cdef char path[PATH_MAX]
+    snprintf(number, sizeof(number), "%d", descriptor)
+    cdef ssize_t length = readlinkat(descriptor_folder, number, path, sizeof(path))
+    put_opaque(out, path, length if 0 < length < PATH_MAX else 0)
+
+
+cdef void put_subject(Cursor* out, Subject* subject, int descriptor) noexcept nogil:
+    cdef struct_stat stat
+    cdef Bytes handle = handle_in(subject.key)
+    cdef Bytes root = handle_in(&subject.export.root.key)
+    cdef bint is_present = descriptor >= 0 and stat_descriptor(descriptor, &stat) == 0
+    if is_present:
+        subject.file_id = stat.st_ino
+    put32(out, subject.export.id)
+    put_opaque(out, handle.data, handle.length)
+    put64(out, subject.file_id)
+    put32(out, handle.length == root.length and memcmp(handle.data, root.data, root.length) == 0)
+    put32(out, is_present and stat.st_nlink > 1 and not S_ISDIR(stat.st_mode))
+    if is_present:
+        put_kernel_path(out, descriptor)
+    else:
+        put32(out, 0)
+    put_known_name(out, subject.export, subject.key)
+
+
+cdef void put_file_in_use(Cursor* out, Subject* subject) noexcept nogil:
+    cdef File* file = find_file(subject.key)
+    put_subject(out, subject, -1 if file == NULL else file.path_descriptor)
+    release_file(file)
+
+
+cdef void put_who(Cursor* out, const Event* event) noexcept nogil:
+    put64(out, event.who.client_id)
+    put_raw(out, event.who.address, sizeof(event.who.address))
+    put32(out, event.port)
+    put32(out, event.who.flavor)
+    put32(out, event.who.claimed_uid)
+    put32(out, event.who.uid)
+    put32(out, event.who.gid)
+    put_opaque(out, event.principal.data, min(event.principal.length, <uint32_t>LONGEST_PRINCIPAL))
+
+
+cdef void submit(Event* event) noexcept nogil:
+    cdef uint8_t storage[LONGEST_HEAD]
+    cdef Cursor out = cursor_over(storage, sizeof(storage))
+    put64(&out, wall_clock())
+    put32(&out, event.opcode)
+    put32(&out, event.status)
+    put32(&out, event.occasion)
+    put32(&out, event.ends_open != 0)
+    put_who(&out, event)
+    put_file_in_use(&out, &event.current)
+    put32(&out, event.source.export != NULL)
+    if event.source.export != NULL:
+        put_file_in_use(&out, &event.source)
+    put32(&out, event.effects.has_created != 0)
+    put32(&out, event.effects.has_truncated != 0)
+    put64(&out, event.effects.file_id)
+    put64(&out, event.effects.replaced_id)
+    put64(&out, event.effects.bytes_copied)
+    put32(&out, event.withheld)
+    put64(&out, event.amounts[0])
+    put64(&out, event.amounts[1])
+    put64(&out, event.since)
+    append(Bytes(out.data, out.at), event.arguments)
+
+
+def examine(uint32_t export_id, bytes handle not None):
+    """Waits. The encoded subject that a handle from another subject stands for, or None if it is no handle."""
+    cdef uint8_t storage[LONGEST_SUBJECT]
+    cdef Cursor out = cursor_over(storage, sizeof(storage))
+    cdef FileKey key
+    cdef Subject subject = Subject(find_export(export_id), &key, 0)
+    cdef int descriptor
+    if subject.export == NULL or not 0 < len(handle) - <ssize_t>sizeof(key.type) <= MAX_KERNEL_HANDLE:
+        return None
+    key.length = len(handle) - sizeof(key.type)
+    memcpy(<void*>handle_in(&key).data, <char*>handle, len(handle))
+    with nogil:
+        descriptor = open_by_handle_at(subject.export.mount_descriptor, <file_handle*>&key.length, O_PATH | O_CLOEXEC)
+        put_subject(&out, &subject, descriptor)
+        if descriptor >= 0:
+            close(descriptor)
+    return out.data[:out.at]

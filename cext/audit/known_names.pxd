@@ -1,0 +1,11 @@
+from fusionpy._native.support.cursor cimport Bytes, Cursor
+from fusionpy._native.vfs.exports cimport Export, Target
+from fusionpy._native.vfs.files cimport FileKey
+
+cdef void note_name(const Target* folder, Bytes name, const FileKey* file) noexcept nogil
+cdef void put_known_name(Cursor* out, const Export* export, const FileKey* file) noexcept nogil
+
+
+cdef inline Bytes handle_in(const FileKey* key) noexcept nogil:
+    """The kernel's handle with its type. It has no device number, so it outlasts a reboot."""
+    return Bytes(<const unsigned char*>&key.type, sizeof(key.type) + key.length)

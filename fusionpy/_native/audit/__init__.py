@@ -1,0 +1,1 @@
+"""What the audit log needs from the native threads."""

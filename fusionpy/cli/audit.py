@@ -1,0 +1,163 @@
+"""`fusionpy audit`: searches the audit log, or verifies its chain. It needs no running server."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+import click
+
+from fusionpy.cli.paths import absolute
+from fusionpy.config.audit import DEFAULT_DIRECTORY
+from fusionpy.errors import printable
+from fusionpy.identity import accounts
+from fusionpy.policy.audit import records
+from fusionpy.policy.audit.directory import has_writer, numbers_in
+from fusionpy.policy.audit.reading import lines_in
+from fusionpy.policy.audit.records import Anchor, DamagedLine, NewerFormat
+from fusionpy.policy.audit.searching import Query, as_text
+from fusionpy.policy.audit.verifying import Verifier
+
+BROKEN, INCOMPLETE = 3, 4
+
+_AGE = re.compile(r"(\d{1,9})([smhd])", re.ASCII)
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def _read_time(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if age := _AGE.fullmatch(text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise click.BadParameter(f"'{text}' is not a time such as 2030-01-31, 2030-01-31T14:00Z, 90m or 7d") from None
+
+
+def _read_anchors(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[Anchor]:
+    try:
+        return [Anchor.parse(text) for text in texts]
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command()
+@click.option("--directory", metavar="DIR", default=DEFAULT_DIRECTORY, show_default=True, help="The log's directory.")
+@click.option("--path", metavar="PATH", help="Only this file, or this folder and all under it.")
+@click.option("--file-id", metavar="N", type=click.IntRange(1), help="Only this inode number, under any name.")
+@click.option("--user", metavar="USER", help="Only this user name, uid or Kerberos principal.")
+@click.option(
+    "--event", "events", metavar="KIND", type=click.Choice(records.EVENTS), multiple=True, help="Only these events."
+)
+@click.option("--since", metavar="TIME", callback=_read_time, help="From this date, time or age, such as 7d.")
+@click.option("--until", metavar="TIME", callback=_read_time, help="Before this date, time or age.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, one object to a line.")
+@click.option("--verify", is_flag=True, help=f"Check the chain. Exit {BROKEN} if broken, {INCOMPLETE} if it has gaps.")
+@click.option(
+    "--anchor",
+    "anchors",
+    metavar="N:HASH",
+    multiple=True,
+    callback=_read_anchors,
+    help="With --verify: an earlier head, which the log must hold or begin right after.",
+)
+def audit(
+    directory: str,
+    path: str | None,
+    file_id: int | None,
+    user: str | None,
+    events: tuple[str, ...],
+    since: datetime | None,
+    until: datetime | None,
+    as_json: bool,
+    verify: bool,
+    anchors: list[Anchor],
+) -> int:
+    """Search the audit log, or verify that it is as the server wrote it."""
+    if verify and (events or (path, file_id, user, until) != (None, None, None, None)):
+        raise click.UsageError("--verify checks the whole log, so of the conditions it takes only --since")
+    if anchors and not verify:
+        raise click.UsageError("--anchor needs --verify")
+    directory = absolute("--directory", directory)
+    wanted_path = None if path is None else os.fsencode("/" + absolute("--path", path).lstrip("/"))
+    query = Query(wanted_path, file_id, *_read_user(user), frozenset(events), since, until)
+    with _reading(directory):
+        if not numbers_in(directory) and not anchors:
+            raise FileNotFoundError
+        return _verify(directory, anchors, since, as_json) if verify else _search(directory, query, as_json)
+
+
+@contextlib.contextmanager
+def _reading(directory: str) -> Iterator[None]:
+    try:
+        yield
+    except NewerFormat as error:
+        raise click.ClickException(f"the audit log in {directory} has {error}") from None
+    except BrokenPipeError:
+        raise  # Click ends quietly, as a filter should when `head` has seen enough.
+    except PermissionError:
+        raise click.ClickException(f"only the server's own user may read {directory}; try sudo") from None
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and error.filename in (None, directory):
+            raise click.ClickException(f"there is no audit log in {directory}; give --directory") from None
+        raise click.ClickException(f"{error.filename or 'cannot go on'}: {error.strerror}") from None
+
+
+def _read_user(user: str | None) -> tuple[bytes | None, int | None]:
+    """A record lacks the name if the directory was slow, and a user who has left has only the records' word."""
+    if user is None:
+        return None, None
+    if not user:
+        raise click.UsageError("--user is empty; give a name, a uid or a principal")
+    if user.isascii() and user.isdigit():
+        return None, int(user)
+    try:
+        return os.fsencode(user), accounts.user_id(user)
+    except accounts.IdentityError:
+        return os.fsencode(user), None
+
+
+def _search(directory: str, query: Query, as_json: bool) -> int:
+    damaged = pathless = 0
+    for line in lines_in(directory):
+        try:
+            record = records.parse(line.text) if line.is_whole else None
+        except DamagedLine:
+            damaged += 1
+            continue
+        if record is None or not query.matches_but_for_path(record):
+            continue
+        if query.matches_path(record):
+            sys.stdout.buffer.write(line.text if as_json else f"{as_text(record)}\n".encode())
+        else:
+            pathless += query.might_match_path(record)
+    sys.stdout.buffer.flush()
+    if pathless:
+        click.echo(f"fusionpy: {pathless} more records have no known path; search for them by --file-id", err=True)
+    if damaged:
+        click.echo(f"fusionpy: {damaged} damaged lines were skipped; see --verify", err=True)
+    return BROKEN if damaged else 0
+
+
+def _verify(directory: str, anchors: list[Anchor], since: datetime | None, as_json: bool) -> int:
+    was_being_written = has_writer(directory)
+    verifier = Verifier(anchors, since)
+    verifier.check(lines_in(directory))
+    verdict = verifier.conclude(was_being_written or has_writer(directory))
+    status, state = (
+        (BROKEN, "broken") if verdict.faults else (INCOMPLETE, "incomplete") if verdict.gaps else (0, "intact")
+    )
+    head = verdict.head and str(verdict.head)
+    if as_json:
+        findings = {"faults": verdict.faults, "gaps": verdict.gaps}
+        click.echo(json.dumps({"state": state, "records": verdict.records, "head": head, **findings}))
+        return status
+    for kind, texts in (("Fault", verdict.faults), ("Gap", verdict.gaps)):
+        for text in texts:
+            click.echo(printable(f"{kind}: {text}"))
+    click.echo(f"The log is {state}: {verdict.records} records" + (f", head {head}" if head else ""))
+    return status

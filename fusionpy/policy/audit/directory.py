@@ -1,0 +1,71 @@
+"""The log's directory: its files' names, and the lock that its one writer holds."""
+
+import errno
+import fcntl
+import os
+import re
+import stat
+import time
+
+from fusionpy.errors import StartupError
+
+_NAME = re.compile(r"audit-(\d{8,20})\.jsonl", re.ASCII)
+# A reader holds the lock for an instant, to learn whether a server does.
+_LOCK_PATIENCE_SECONDS = 0.5
+
+
+def name_of(number: int) -> str:
+    return f"audit-{number:08}.jsonl"
+
+
+def numbers_in(directory: int | str) -> list[int]:
+    matches = filter(None, map(_NAME.fullmatch, os.listdir(directory)))
+    return sorted(int(match[1]) for match in matches if match[0] == name_of(int(match[1])))
+
+
+def claim(path: str) -> int:
+    """Make the directory if need be. Return a descriptor that holds its lock."""
+    try:
+        os.makedirs(path, 0o700, exist_ok=True)
+        directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        cause = os.strerror(errno.ENOTDIR) if isinstance(error, FileExistsError) else error.strerror
+        raise StartupError(f"cannot use {path} for the audit log: {cause}; set audit.directory") from None
+    try:
+        status = os.fstat(directory)
+        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            raise StartupError(
+                f"the audit directory {path} is not private; give it to the server's user, with mode 0700"
+            )
+        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+        while not _try_lock(directory, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise StartupError(
+                    f"the audit directory {path} is in use, as another server's log or as a state directory;"
+                    " give each a directory of its own"
+                )
+            time.sleep(0.02)
+    except BaseException:
+        os.close(directory)
+        raise
+    return directory
+
+
+def has_writer(path: str) -> bool:
+    directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return not _try_lock(directory, fcntl.LOCK_SH)
+    finally:
+        os.close(directory)
+
+
+def _try_lock(directory: int, kind: int) -> bool:
+    try:
+        fcntl.flock(directory, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def open_private(directory: int, name: str, flags: int) -> int:
+    return os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=directory)

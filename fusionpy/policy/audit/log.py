@@ -1,0 +1,140 @@
+"""The audit log, as the rest of the server sees it. Nothing that the front end calls here waits."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+
+from fusionpy._native.audit import backlog, known_names, tallies
+from fusionpy._native.audit.events import Occasion
+from fusionpy._native.protocol.calls import Call
+from fusionpy._native.vfs.objects import Object, export_roots
+from fusionpy.config import Config, Export
+from fusionpy.errors import StartupError
+from fusionpy.identity import accounts
+from fusionpy.policy.audit import directory
+from fusionpy.policy.audit.describing import Describer
+from fusionpy.policy.audit.events import Who
+from fusionpy.policy.audit.journal import Journal
+from fusionpy.policy.audit.paths import Paths, Root
+from fusionpy.policy.audit.records import NewerFormat, Record, text_of
+from fusionpy.policy.audit.users import UserNames
+from fusionpy.policy.audit.writer import Writer, own_record
+
+logger = logging.getLogger(__name__)
+
+# Takes an export's root, and the name and the file id of a folder that the server has made there.
+CreationNote = Callable[[Object, bytes, int], None]
+
+
+class AuditLog:
+    """Without a writer, no export is audited and it does nothing."""
+
+    def __init__(self, writer: Writer | None = None) -> None:
+        self._writer = writer
+        self._lapsed: set[int] = set()
+
+    def forget(self, client_id: int) -> None:
+        if self._writer:
+            self._writer.sweep(Occasion.CLIENT_GONE, client_id)
+
+    def note_lapsed(self, client_ids: Iterable[int]) -> None:
+        """All the clients whose leases have expired by now. They may keep their state for hours."""
+        if self._writer:
+            earlier, self._lapsed = self._lapsed, set(client_ids)
+            for client_id in self._lapsed - earlier:
+                self._writer.sweep(Occasion.LEASE_EXPIRED, client_id)
+
+    def expect_creation(self, call: Call) -> CreationNote:
+        """For a folder that the server makes on the caller's behalf, perhaps after the call has ended."""
+        writer = self._writer
+        if writer is None or not call.is_audited:
+            return lambda root, name, file_id: None
+        caller = call.caller
+        who = Who(call.client_id, *call.peer, call.flavor, call.claimed_uid, caller.uid, caller.gid, call.principal)
+
+        def note(root: Object, name: bytes, file_id: int) -> None:
+            export_id, now = root.export_id, time.time_ns()
+            writer.note(lambda describer: describer.home_record(who, export_id, now, name, file_id))
+
+        return note
+
+
+@contextlib.asynccontextmanager
+async def running_audit(config: Config) -> AsyncIterator[AuditLog]:
+    """Enter once the exports are published and before the threads start, and leave after they have stopped."""
+    if all(export.audit == "off" for export in config.exports):
+        yield AuditLog()
+        return
+    parts = contextlib.ExitStack()
+    try:
+        yield AuditLog(await asyncio.to_thread(_start, config, parts))
+    finally:
+        await asyncio.to_thread(parts.close)
+
+
+def _start(config: Config, parts: contextlib.ExitStack) -> Writer:
+    settings = config.audit
+    folder = directory.claim(settings.directory)
+    parts.callback(os.close, folder)
+    try:
+        journal = Journal(folder, int(settings.rotate_size))
+    except NewerFormat as error:
+        raise StartupError(f"the audit log in {settings.directory} has {error}") from None
+    except OSError as error:
+        raise StartupError(f"cannot open the audit log in {settings.directory}: {error.strerror}") from None
+    parts.callback(journal.close)
+    known_names.start(settings.known_names)
+    parts.callback(known_names.stop)
+    tallies.start()
+    parts.callback(tallies.stop)
+    bell = backlog.start(int(settings.queue_size), settings.on_failure == "wait")
+    parts.callback(backlog.stop)
+    users = UserNames(_user_name)
+    parts.callback(users.close)
+    writer = Writer(settings, folder, journal, Describer(Paths(_roots(config.exports)), users), bell)
+    writer.start(_first_record(config, journal))
+    parts.callback(writer.stop)
+    return writer
+
+
+def _roots(exports: Sequence[Export]) -> dict[int, Root]:
+    served = {_identity(os.stat(export.path)): os.fsencode(export.path) for export in exports}
+    return {
+        root.export_id: Root(
+            os.path.join(served[_identity(os.fstat(root.descriptor))], b""),
+            os.path.join(os.readlink(root.path.encode()), b""),
+        )
+        for root in export_roots()
+    }
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def _user_name(uid: int) -> str | None:
+    try:
+        return text_of(os.fsencode(accounts.user_name(uid)))
+    except accounts.IdentityError:
+        return None
+
+
+def _first_record(config: Config, journal: Journal) -> Record:
+    is_unclean = bool(journal.torn_bytes) or (journal.last_record is not None and journal.last_record.event != "stop")
+    if is_unclean:
+        logger.warning(
+            "the audit log was not closed: records after number %d may be missing%s",
+            journal.head.sequence,
+            f", and {journal.torn_bytes} bytes of a torn line were left in place" if journal.torn_bytes else "",
+        )
+    return own_record(
+        "start",
+        host=text_of(os.fsencode(socket.gethostname())),
+        audited={text_of(os.fsencode(export.path)): export.audit for export in config.exports},
+        unclean=is_unclean or None,
+        torn_bytes=journal.torn_bytes or None,
+    )
