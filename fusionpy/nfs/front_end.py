@@ -78,12 +78,12 @@ class FrontEnd:
         if call.errand == Errand.GSS_CONTROL and self._service.authenticator:
             await self._service.authenticator.answer(call, self._service.address_of(call))
             return
-        handler, argument_type = (_DECISIONS if call.wants_decision else _HANDLERS)[call.opcode]
         status, length, body = 0, 0, b""
         try:
             if call.errand:
                 await ERRANDS[call.errand](self._service, call)
                 raise Restart
+            handler, argument_type = (_DECISIONS if call.wants_decision else _HANDLERS)[call.opcode]
             arguments, length = codec.decode(argument_type, call.arguments())
             result = await handler(self._service, call, arguments)
             if self._service.records.is_writing and TABLE[Op(call.opcode)].changes_state:
