@@ -12,7 +12,7 @@ from fusionpy._native.protocol.context cimport (
 )
 from fusionpy._native.protocol.machines cimport releases_as_machine
 from fusionpy._native.protocol.model cimport Compound
-from fusionpy._native.protocol.policy cimport is_visible, require_flavor, require_flavor_after_put
+from fusionpy._native.protocol.policy cimport export_behind, is_visible, require_flavor, require_flavor_after_put
 from fusionpy._native.support.cursor cimport get32, get_opaque, put32
 from fusionpy._native.support.jobs cimport Worker
 from fusionpy._native.vfs.access cimport Attempt, allowed_modes
@@ -88,7 +88,7 @@ cdef int find_pseudo_child(Request* request, Bytes name, Target* child) noexcept
         if is_visible(request, node):
             child[0] = target_of_node(node)
             return wire.STATUS_OK
-        request.compound.refused_by = node.export
+        request.compound.refused_by = export_behind(node)
     return wire.STATUS_NOENT
 
 

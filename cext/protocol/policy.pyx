@@ -1,6 +1,7 @@
 """What the exports' rules offer a request, and which operation reports a flavour that they do not take."""
 
 from libc.stdint cimport UINT32_MAX
+from libc.string cimport memcmp
 
 cimport wire
 from fusionpy._native.support.cursor cimport get32, get64, get_bool, get_opaque, take
@@ -11,38 +12,58 @@ cdef enum:
     FIRST_UNPRIVILEGED_PORT = 1024
 
 
-cdef inline bint has_privileged_port(const Request* request) noexcept nogil:
+cdef inline bint has_privileged_port(const Peer* peer) noexcept nogil:
     # No client's RDMA port is privileged, so that transport is let off, as by the Linux server.
-    return request.connection.peer.is_rdma or request.connection.peer.port < FIRST_UNPRIVILEGED_PORT
+    return peer.is_rdma or peer.port < FIRST_UNPRIVILEGED_PORT
 
 
-cdef const Terms* next_terms(const Request* request, const Rule* rule, size_t* index) noexcept nogil:
-    """Step through the terms that the request's connection can use, in the order of preference."""
+cdef const Terms* next_terms(const Peer* peer, const Rule* rule, size_t* index) noexcept nogil:
+    """Step through the terms that the peer can use, in the order of preference."""
     while rule != NULL and index[0] < rule.terms_count:
         index[0] += 1
-        if is_usable(&rule.terms[index[0] - 1], has_privileged_port(request)):
+        if is_usable(&rule.terms[index[0] - 1], has_privileged_port(peer)):
             return &rule.terms[index[0] - 1]
     return NULL
 
 
-cdef inline const Rule* rule_for(const Request* request, const Export* export) noexcept nogil:
-    return find_rule(export.rules, request.connection.peer.address)
+cdef const Terms* find_terms(const Peer* peer, uint32_t flavor, const Export* export) noexcept nogil:
+    cdef const Rule* rule = find_rule(export.rules, peer.address)
+    cdef size_t index = 0
+    cdef const Terms* terms = next_terms(peer, rule, &index)
+    while terms != NULL and terms.flavor != flavor:
+        terms = next_terms(peer, rule, &index)
+    return terms
 
 
 cdef const Terms* terms_for(const Request* request, const Export* export) noexcept nogil:
     """NULL unless the export takes this flavour from this connection. Copy what is needed: keep no pointer."""
-    cdef const Rule* rule = rule_for(request, export)
-    cdef size_t index = 0
-    cdef const Terms* terms = next_terms(request, rule, &index)
-    while terms != NULL and terms.flavor != request.flavor:
-        terms = next_terms(request, rule, &index)
-    return terms
+    return find_terms(&request.connection.peer, request.flavor, export)
+
+
+cdef bint has_terms_of(const Request* request, const Peer* other) noexcept nogil:
+    """Whether every export that would serve the call from the other peer would serve it, as the same user, from this one."""
+    cdef const Terms* theirs
+    cdef const Terms* ours
+    cdef size_t index
+    for index in range(served.node_count):
+        if served.nodes[index].export == NULL:
+            continue
+        theirs = find_terms(other, request.flavor, served.nodes[index].export)
+        ours = terms_for(request, served.nodes[index].export)
+        if theirs != NULL and (ours == NULL or not squash_alike(ours, theirs)):
+            return False
+    return True
+
+
+cdef bint squash_alike(const Terms* one, const Terms* other) noexcept nogil:
+    return memcmp(&one.squashing, &other.squashing, sizeof(one.squashing)) == 0
 
 
 cdef bint is_offered(const Request* request, const Export* export) noexcept nogil:
     """Under any flavour: what a client sees does not depend on the one that it uses (RFC 8881 section 7.8)."""
+    cdef const Peer* peer = &request.connection.peer
     cdef size_t index = 0
-    return next_terms(request, rule_for(request, export), &index) != NULL
+    return next_terms(peer, find_rule(export.rules, peer.address), &index) != NULL
 
 
 cdef bint leads_to_export(const Node* folder, const Node* node) noexcept nogil:
@@ -65,14 +86,24 @@ cdef bint is_visible(const Request* request, const Node* node) noexcept nogil:
     return False
 
 
-cdef add_flavors(list flavors, const Request* request, const Export* export):
-    cdef const Rule* rule = rule_for(request, export)
+cdef const Export* export_behind(const Node* hidden) noexcept nogil:
+    """Of those that a hidden folder leads to, one that records refusals if there is any."""
+    cdef const Export* export = NULL
+    cdef size_t index
+    for index in range(served.node_count):
+        if leads_to_export(hidden, &served.nodes[index]) and (export == NULL or not export.audits_changes):
+            export = served.nodes[index].export
+    return export
+
+
+cdef add_flavors(list flavors, const Peer* peer, const Export* export):
+    cdef const Rule* rule = find_rule(export.rules, peer.address)
     cdef size_t index = 0
-    cdef const Terms* terms = next_terms(request, rule, &index)
+    cdef const Terms* terms = next_terms(peer, rule, &index)
     while terms != NULL:
         if terms.flavor not in flavors:
             flavors.append(terms.flavor)
-        terms = next_terms(request, rule, &index)
+        terms = next_terms(peer, rule, &index)
 
 
 cdef list offered_flavors(const Request* request, const Target* target):
@@ -80,11 +111,11 @@ cdef list offered_flavors(const Request* request, const Target* target):
     cdef size_t index
     flavors = []
     if target.export != NULL:
-        add_flavors(flavors, request, target.export)
+        add_flavors(flavors, &request.connection.peer, target.export)
         return flavors
     for index in range(served.node_count):
         if leads_to_export(target.node, &served.nodes[index]):
-            add_flavors(flavors, request, served.nodes[index].export)
+            add_flavors(flavors, &request.connection.peer, served.nodes[index].export)
     return flavors
 
 

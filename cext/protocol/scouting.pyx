@@ -1,14 +1,13 @@
 """Native first steps of front-end operations: they find the file, so that the front end need not wait for it."""
 
 from libc.stdint cimport UINT32_MAX, uint32_t
-from libc.string cimport memcmp
 from posix.stat cimport S_IFREG
 
 cimport wire
 from fusionpy._native.protocol.context cimport format_of, may_wait, native_step
 from fusionpy._native.protocol.model cimport Compound, Request
 from fusionpy._native.protocol.navigation cimport find_child, find_parent
-from fusionpy._native.protocol.policy cimport skip_to_claim, terms_for
+from fusionpy._native.protocol.policy cimport skip_to_claim, squash_alike, terms_for
 from fusionpy._native.protocol.stateids cimport get_stateid
 from fusionpy._native.support.cursor cimport Bytes, Cursor, get32, get_opaque
 from fusionpy._native.support.jobs cimport Worker
@@ -73,7 +72,7 @@ cdef int check_saved_export(Request* request, Worker* worker) noexcept nogil:
         return wire.STATUS_OK
     cdef const Terms* saved = terms_for(request, compound.saved.export)
     cdef const Terms* current = terms_for(request, compound.current.export)
-    if saved == NULL or current == NULL or memcmp(&saved.squashing, &current.squashing, sizeof(saved.squashing)):
+    if saved == NULL or current == NULL or not squash_alike(saved, current):
         return wire.STATUS_XDEV
     return wire.STATUS_OK
 

@@ -8,7 +8,8 @@ cimport wire
 from fusionpy._native.gss.contexts cimport fingerprint_of
 from fusionpy._native.protocol.context cimport native_step
 from fusionpy._native.protocol.machines cimport Protection, SessionHead
-from fusionpy._native.protocol.model cimport FAILURE_ROOM, LARGE_BUFFER, SMALL_BUFFER, Payload
+from fusionpy._native.protocol.model cimport FAILURE_ROOM, LARGE_BUFFER, SMALL_BUFFER, Payload, Peer
+from fusionpy._native.protocol.policy cimport has_terms_of
 from fusionpy._native.protocol.requests cimport open_reply
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_note, atomic_set
 from fusionpy._native.support.cursor cimport Bytes, get32, get_bool, put32, put_raw, remaining, rewind, take
@@ -41,6 +42,8 @@ cdef struct Slot:
     # Who made the call: its flavour, and its uid or its principal's fingerprint.
     uint32_t flavor
     uint64_t caller
+    # Of a call whose reply is cached.
+    Peer peer
     uint64_t call_hash
     # The COMPOUND's result alone, unprotected: a retry may come with another xid, context, transport and chunks.
     uint8_t* reply
@@ -106,6 +109,9 @@ cdef inline bint is_same_caller(const Request* request, const Slot* slot) noexce
 cdef int answer_retry(Request* request, const Slot* slot) noexcept nogil:
     if not is_same_caller(request, slot) or (slot.reply_length and slot.call_hash != hash_call(request)):
         return wire.STATUS_SEQ_FALSE_RETRY
+    # A cached reply passes no export's rules again.
+    if slot.reply_length and not has_terms_of(request, &slot.peer):
+        return wire.STATUS_SEQ_FALSE_RETRY
     atomic_add(&replays, 1)
     if slot.reply_length == 0:
         request.compound.is_uncached_retry = True
@@ -136,7 +142,7 @@ cdef int claim_slot(Request* request, Slot* slot, uint32_t sequence) noexcept no
     slot.flavor, slot.caller = request.flavor, caller_of(request)
     slot.reply_length = 0
     if request.compound.is_cached:
-        slot.call_hash = hash_call(request)
+        slot.peer, slot.call_hash = request.connection.peer, hash_call(request)
     request.compound.slot = slot
     return wire.STATUS_OK
 

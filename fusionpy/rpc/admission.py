@@ -1,11 +1,17 @@
 """Which peers may connect, and the local addresses at which they can reach the server."""
 
 import ipaddress
+import logging
 import socket
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import psutil
+
+from fusionpy.config import Export
+from fusionpy.errors import printable
+
+logger = logging.getLogger(__name__)
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -28,7 +34,7 @@ class Admission:
     def __init__(self, bind: Sequence[str], allow: Sequence[str] | None) -> None:
         if allow is None:
             assignments = list(_assignments())
-            networks = [network for bound in bind for network in _networks_of(_parse(bound), assignments)]
+            networks = [network for bound in bind for network in _networks_of(parse_address(bound), assignments)]
         else:
             networks = [ipaddress.ip_network(network) for network in allow]
         self.networks: tuple[Network, ...] = tuple(dict.fromkeys(networks))
@@ -36,10 +42,27 @@ class Admission:
     def admits(self, address: str) -> bool:
         """Whether a peer may connect. Text that is not an address is never admitted."""
         try:
-            peer = _parse(address)
+            peer = parse_address(address)
         except ValueError:
             return False
         return any(peer in network for network in self.networks)
+
+    def warn_of_unreachable_rules(self, exports: Sequence[Export]) -> None:
+        """A rule never admits anyone by itself, which its author may not expect."""
+        for export in exports:
+            named = (network for rule in export.clients or () if not rule.deny for network in rule.networks)
+            if outside := [text for text in dict.fromkeys(named) if not self._overlaps(ipaddress.ip_network(text))]:
+                logger.warning(
+                    "%s has rules for %s, from where nobody may connect; add that to allow",
+                    *(printable(export.path), ", ".join(outside)),
+                )
+
+    def _overlaps(self, network: Network) -> bool:
+        return any(holds(admitted, network) or holds(network, admitted) for admitted in self.networks)
+
+
+def holds(outer: Network, inner: Network) -> bool:
+    return inner.prefixlen >= outer.prefixlen and inner.network_address in outer
 
 
 def local_addresses(bound: str) -> list[str]:
@@ -48,7 +71,7 @@ def local_addresses(bound: str) -> list[str]:
     Loopback comes last. IPv6 link-local addresses are left out, since each client would have to
     add the name of its own interface.
     """
-    wildcard = _parse(bound)
+    wildcard = parse_address(bound)
     if not wildcard.is_unspecified:
         return [bound]
     addresses = dict.fromkeys(
@@ -60,7 +83,7 @@ def local_addresses(bound: str) -> list[str]:
     return [str(address) for address in sorted(addresses, key=lambda address: address.is_loopback)] or [bound]
 
 
-def _parse(text: str) -> Address:
+def parse_address(text: str) -> Address:
     """Parse an address as sockets report it, dropping any scope and unwrapping IPv4-mapped ones."""
     address = ipaddress.ip_address(text.partition("%")[0])
     if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:

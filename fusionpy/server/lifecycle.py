@@ -67,7 +67,9 @@ class Server:
         started.callback(store.close)
         await self._start_files(started, store, descriptors)
 
-        self._listeners = Listeners(Admission(config.bind, config.allow), descriptors.connections)
+        admission = Admission(config.bind, config.allow)
+        admission.warn_of_unreachable_rules(config.exports)
+        self._listeners = Listeners(admission, descriptors.connections)
         directory = await started.enter_async_context(open_directory(config.identity, config.kerberos is not None))
         audit = await started.enter_async_context(running_audit(config))
         self._service = await started.enter_async_context(

@@ -30,6 +30,13 @@ class User(NamedTuple):
         return u32(AUTH_SYS) + opaque(self.parameters())
 
 
+class Unauthenticated(User):
+    """Calls with AUTH_NONE, so that its ids count for nothing."""
+
+    def credential(self) -> bytes:
+        return NO_AUTHENTICATION
+
+
 ROOT = User(0, 0)
 ALICE = User(51001, 52001)
 BOB = User(51002, 52002)

@@ -1,5 +1,6 @@
 """A TCP socket that keeps reading while it sends, so that a deep pipeline cannot deadlock."""
 
+import contextlib
 import select
 import socket
 import struct
@@ -8,9 +9,18 @@ from support.constants import MIB
 from support.rpc import PATIENCE, Disconnected
 
 
+def _free_privileged_port(source: str) -> int:
+    for port in range(1023, 511, -1):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind((source, port))
+            return port
+    raise OSError(f"no privileged port is free on {source}")
+
+
 class Stream:
-    def __init__(self, address: tuple[str, int], source: str | None = None) -> None:
-        self.socket = socket.create_connection(address, PATIENCE, (source, 0) if source else None)
+    def __init__(self, address: tuple[str, int], source: str | None = None, is_privileged: bool = False) -> None:
+        port = _free_privileged_port(source) if is_privileged else 0
+        self.socket = socket.create_connection(address, PATIENCE, (source, port) if source else None)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.setblocking(False)
         self._incoming = bytearray()

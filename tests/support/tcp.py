@@ -14,9 +14,9 @@ def record(message: bytes, fragment_size: int | None = None) -> bytes:
 
 
 class TcpConnection(Connection):
-    def __init__(self, address: tuple[str, int], source: str | None = None) -> None:
+    def __init__(self, address: tuple[str, int], source: str | None = None, is_privileged: bool = False) -> None:
         super().__init__()
-        self.stream = Stream(address, source)
+        self.stream = Stream(address, source, is_privileged)
 
     def send(self, call: Call, fragment_size: int | None = None) -> None:
         self.stream.send(record(call.message, fragment_size))
