@@ -9,6 +9,8 @@ import click
 from fusionpy import __version__
 from fusionpy.cli.audit import audit
 from fusionpy.cli.bench import bench
+from fusionpy.cli.config import config
+from fusionpy.cli.explain import explain
 from fusionpy.cli.identity import identity
 from fusionpy.cli.limit import limit
 from fusionpy.cli.serve import serve
@@ -16,7 +18,7 @@ from fusionpy.errors import StartupError, printable
 
 
 @click.group(
-    commands=[serve, bench, identity, limit, audit],
+    commands=[serve, bench, config, explain, identity, limit, audit],
     no_args_is_help=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
