@@ -14,6 +14,7 @@ from fusionpy._native.protocol.attributes cimport (
     put_read_error, read_space,
 )
 from fusionpy._native.protocol.context cimport examine_current, format_of, native_step
+from fusionpy._native.protocol.homes cimport make_home_on_visit
 from fusionpy._native.protocol.model cimport MEDIUM_IO, Request
 from fusionpy._native.protocol.owners cimport Naming, ask_for_names, naming_for
 from fusionpy._native.protocol.policy cimport is_visible, terms_for
@@ -233,7 +234,7 @@ cdef int readdir(Request* request, Worker* worker) noexcept nogil:
         return wire.STATUS_NOTDIR
     if 0 < cookie < FIRST_COOKIE or cookie > <uint64_t>INT64_MAX:
         return wire.STATUS_BAD_COOKIE
-    status = reserve_reply(request, worker, room)
+    status = make_home_on_visit(request) or reserve_reply(request, worker, room)
     if status or worker.place != METADATA_POOL:
         return status or MOVE_TO_METADATA_POOL
     room = min(room, remaining(out))

@@ -10,6 +10,7 @@ from fusionpy._native.audit.known_names cimport note_name
 from fusionpy._native.protocol.context cimport (
     enter_target, examine_current, format_of, may_wait, native_step, require_folder,
 )
+from fusionpy._native.protocol.homes cimport make_home_on_visit, or_make_home
 from fusionpy._native.protocol.machines cimport releases_as_machine
 from fusionpy._native.protocol.model cimport Compound
 from fusionpy._native.protocol.policy cimport export_behind, is_visible, require_flavor, require_flavor_after_put
@@ -113,7 +114,7 @@ cdef int lookup(Request* request, Worker* worker) noexcept nogil:
     cdef Bytes name = get_opaque(&request.call, UINT32_MAX)
     if request.call.failed:
         return wire.STATUS_BADXDR
-    cdef int status = find_child(request, name, may_wait(worker), &child)
+    cdef int status = or_make_home(request, find_child(request, name, may_wait(worker), &child))
     if status == wire.STATUS_OK and child.file != NULL:
         note_name(&request.compound.current, name, &child.file.key)
     return status or enter_target(request, child) or require_flavor(request)
@@ -160,7 +161,11 @@ cdef int access(Request* request, Worker* worker) noexcept nogil:
     if target.file != NULL:
         if asked & (meaning.write | wire.ACCESS_XATTR_WRITE) and request.compound.is_writable:
             modes |= W_OK
-        status = examine_current(request, &attempt) or allowed_modes(&attempt, modes, &allowed)
+        status = (
+            make_home_on_visit(request)
+            or examine_current(request, &attempt)
+            or allowed_modes(&attempt, modes, &allowed)
+        )
         if status:
             return status
     if is_folder and not allowed & X_OK:

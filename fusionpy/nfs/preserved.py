@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import stat
 import weakref
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 from fusionpy._native.vfs.objects import Object, export_roots
 from fusionpy.background import Background
+from fusionpy.config import Export
 from fusionpy.logs import throttled_logger
 from fusionpy.state.grace import Grace
 from fusionpy.state.opens import OpenTable
@@ -36,7 +37,9 @@ class PreservedFiles:
     def __len__(self) -> int:
         return len(self._kept)
 
-    async def load(self) -> None:
+    async def load(self, exports: Iterable[Export]) -> None:
+        for export in exports:
+            await self._workers.run(self._links.prepare, export)
         for root in export_roots():
             try:
                 for file in await self._workers.run(self._links.find_all, root):

@@ -11,6 +11,7 @@ from fusionpy.nfs.callbacks import Callbacks
 from fusionpy.nfs.preserved import PreservedFiles
 from fusionpy.nfs.recalls import Recalls
 from fusionpy.policy.audit.log import AuditLog
+from fusionpy.policy.homes import Homes
 from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
 from fusionpy.state.clients import Client, ClientTable
@@ -53,6 +54,7 @@ class Service:
     delegations: DelegationTable
     recalls: Recalls
     preserved: PreservedFiles
+    homes: Homes
     locks: LockTable
     lock_descriptors: LockDescriptors
     audit: AuditLog

@@ -28,6 +28,7 @@ def _state_gauges(service: Service) -> dict[str, int]:
         "clients_awaited": len(service.grace.awaited),
         "open_files": len(service.opens.files),
         "removed_files": len(service.preserved),
+        "homes_made": service.homes.made,
         "delegations": service.delegations.count,
         "locked_files": len(service.locks.files),
         "lock_ranges": service.locks.range_counts.total(),

@@ -14,6 +14,7 @@ from fusionpy.nfs.preserved import PreservedFiles
 from fusionpy.nfs.recalls import Recalls
 from fusionpy.nfs.service import Service
 from fusionpy.policy.audit.log import AuditLog
+from fusionpy.policy.homes import Homes
 from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
 from fusionpy.server.budget import Budget
@@ -66,6 +67,7 @@ async def running_service(
         delegations=delegations,
         recalls=Recalls(clients, delegations, callbacks),
         preserved=PreservedFiles(HiddenLinks(store.server_id), opens, grace, workers, budget.removed_in_grace),
+        homes=Homes(store.server_id),
         locks=LockTable(clients),
         lock_descriptors=LockDescriptors(workers, budget.for_locks),
         audit=audit,
@@ -77,7 +79,8 @@ async def running_service(
     try:
         await workers.check()
         watcher.start(service.recalls.recall_all)
-        await service.preserved.load()
+        await service.preserved.load(config.exports)
+        await service.homes.start(config.exports)
         yield service
     finally:
         await _close(service)
@@ -103,7 +106,7 @@ async def _close(service: Service) -> None:
     """The records and the hidden links are closed first, so that they outlast the state in memory."""
     forget_idle_clients(service)
     service.clients.on_confirmed_removed = lambda client: None
-    for part in (service.records, service.preserved, service.recalls, service.callbacks):
+    for part in (service.records, service.preserved, service.homes, service.recalls, service.callbacks):
         await part.close()
     for client in service.clients:
         service.clients.remove(client)

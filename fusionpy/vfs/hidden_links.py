@@ -1,12 +1,17 @@
 """Links that keep removed files on disk, in a folder at each export's root that clients cannot see."""
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterator
 
 from fusionpy._native.vfs.names import HIDDEN_PREFIX
 from fusionpy._native.vfs.objects import Object
+from fusionpy.config import Export
+from fusionpy.vfs import projects
+from fusionpy.vfs.roots import root_of
+from fusionpy.vfs.rules import rules_of
 
 
 class HiddenLinks:
@@ -16,15 +21,25 @@ class HiddenLinks:
         # Another server may export the same folder.
         self._folder_name = HIDDEN_PREFIX + server_id[:8].hex().encode()
 
+    def prepare(self, export: Export) -> None:
+        """Under a folder quota the hidden folder is made ahead and stays: there may be no room for it when needed."""
+        if all(terms.read_only for rule in rules_of(export, has_kerberos=True) for terms in rule.terms):
+            return
+        with contextlib.suppress(OSError):
+            root = root_of(export)
+            if projects.project_in(root.descriptor):
+                self._make_folder(root)
+                with self._folder(root) as folder:
+                    projects.label(folder, projects.NO_PROJECT)
+
     def add_if_last_name(self, file: Object) -> bool:
         """It needs no sync of its own: the log is written in order, and the removal is synced."""
         if os.fstat(file.descriptor).st_nlink != 1:
             return False
         root = file.export_root
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(self._folder_name, 0o700, dir_fd=root.descriptor)
+        self._make_folder(root)
         with self._folder(root) as folder:
-            os.link(file.path, _name_of(file), dst_dir_fd=folder)
+            _link(file, folder)
         file.set_hidden_links(1)
         return True
 
@@ -51,7 +66,12 @@ class HiddenLinks:
 
     def remove_folder_if_empty(self, root: Object) -> None:
         with contextlib.suppress(OSError):
-            os.rmdir(self._folder_name, dir_fd=root.descriptor)
+            if not projects.project_in(root.descriptor):
+                os.rmdir(self._folder_name, dir_fd=root.descriptor)
+
+    def _make_folder(self, root: Object) -> None:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self._folder_name, 0o700, dir_fd=root.descriptor)
 
     @contextlib.contextmanager
     def _folder(self, root: Object) -> Iterator[int]:
@@ -65,6 +85,17 @@ class HiddenLinks:
             yield folder
         finally:
             os.close(folder)
+
+
+def _link(file: Object, folder: int) -> None:
+    try:
+        os.link(file.path, _name_of(file), dst_dir_fd=folder)
+    except OSError as error:
+        # A folder in a project takes no other project's files, and cannot grow once the project is full.
+        if error.errno not in (errno.EXDEV, errno.ENOSPC) or not projects.project_in(folder):
+            raise
+        projects.label(folder, projects.NO_PROJECT)
+        os.link(file.path, _name_of(file), dst_dir_fd=folder)
 
 
 def _name_of(file: Object) -> str:

@@ -16,6 +16,7 @@ from support.guest import CHECKOUT, Guest
 from support.guest_image import Image
 
 DISK = "/export"
+SPARE_DEVICE = "/dev/vdb"  # Blank, for a test that needs a volume of its own.
 TAP = "guest0"
 # Documentation ranges, which exist only inside the guest.
 ADDRESS = "192.0.2.1"  # rxe0 on roce0
@@ -71,8 +72,9 @@ def boot(image: Image) -> Iterator[Guest]:
         folder = Path(name)
         (folder / "shared").mkdir()
         (folder / "shared/boot").write_text(BOOT)
-        with (folder / "disk").open("wb") as disk:
-            disk.truncate(8 << 30)
+        for disk_name, size in (("disk", 8 << 30), ("spare", 512 << 20)):
+            with (folder / disk_name).open("wb") as disk:
+                disk.truncate(size)
         subprocess.run(["mkfs.xfs", "-q", folder / "disk"], check=True)
         host_end, guest_end = socket.socketpair()
         with guest_end, (folder / "console").open("wb") as console:
@@ -106,6 +108,7 @@ def _command(image: Image, folder: Path, channel: int) -> list[str]:
         ("-initrd", str(image.initrd)),
         ("-append", "console=ttyS0 loglevel=4 panic=-1 mitigations=off init_on_alloc=0"),
         ("-drive", f"file={folder}/disk,format=raw,if=virtio,cache=unsafe"),
+        ("-drive", f"file={folder}/spare,format=raw,if=virtio,cache=unsafe"),
         ("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
         ("-virtfs", f"local,path={folder}/shared,mount_tag=shared,security_model=none"),
         ("-chardev", f"socket,id=agent,fd={channel}"),

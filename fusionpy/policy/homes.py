@@ -1,0 +1,135 @@
+"""Makes home folders. Each is built under a name that clients cannot see, and appears complete."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from fusionpy._native.vfs.folders import rename_to_new_name
+from fusionpy._native.vfs.names import HIDDEN_PREFIX
+from fusionpy._native.vfs.objects import Object
+from fusionpy.config import Export
+from fusionpy.errors import StartupError
+from fusionpy.identity.accounts import Account
+from fusionpy.policy.quotas import NO_LIMIT, Kind, Limits, QuotaError, Quotas
+from fusionpy.vfs import projects, walking
+from fusionpy.vfs.roots import root_of
+
+_PRIVATE = 0o700
+_ACLS = ("system.posix_acl_default", "system.posix_acl_access")
+
+
+class Homes:
+    """Each job belongs to a parked request, so the request pools bound the queue."""
+
+    def __init__(self, server_id: bytes) -> None:
+        # Another server may export the same folder.
+        self._draft_prefix = HIDDEN_PREFIX + server_id[:8].hex().encode() + b"-home-"
+        # By export id.
+        self._exports: dict[int, Export] = {}
+        # Apart from the workers, which give up the CAP_SYS_ADMIN that setting a quota needs.
+        self._thread = ThreadPoolExecutor(1, "homes")
+        self.made = 0
+
+    async def start(self, exports: Sequence[Export]) -> None:
+        """Call once the exports are published."""
+        for export in exports:
+            if export.homes:
+                await asyncio.wrap_future(self._thread.submit(self._prepare, export))
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._thread.shutdown)
+
+    async def make(self, root: Object, account: Account) -> int | None:
+        """Return the new folder's inode number, or None if the name is taken. Raises OSError or QuotaError."""
+        inode = await asyncio.wrap_future(self._thread.submit(self._make, root, account))
+        self.made += inode is not None
+        return inode
+
+    def _prepare(self, export: Export) -> None:
+        try:
+            root = root_of(export)
+            self._exports[root.export_id] = export
+            with walking.reopened(root.descriptor) as parent:
+                if export.home_quota == NO_LIMIT:
+                    raise QuotaError("to XFS 0 means no limit; leave the setting out, or give a size")
+                if export.home_quota is not None:
+                    _check_for_quotas(parent, export.path)
+                self._remove_drafts(parent)
+        except QuotaError as error:
+            raise StartupError(f"export.home_quota: {error}") from None
+        except OSError as error:
+            raise StartupError(f"cannot make home folders in {export.path}: {error.strerror or error}") from None
+
+    def _remove_drafts(self, parent: int) -> None:
+        """Those that a crash has left."""
+        with os.scandir(parent) as entries:
+            for entry in entries:
+                if os.fsencode(entry.name).startswith(self._draft_prefix):
+                    with contextlib.suppress(OSError):
+                        os.rmdir(entry.name, dir_fd=parent)
+
+    def _make(self, root: Object, account: Account) -> int | None:
+        export, name = self._exports[root.export_id], os.fsencode(account.name)
+        if is_taken(root, name):
+            return None
+        with walking.reopened(root.descriptor) as parent, self._draft(parent) as (draft_name, draft):
+            _remove_acls(draft)
+            if export.home_quota is not None:
+                _check_for_quotas(parent, export.path)
+                Quotas(draft, export.path).limit_folder(Limits(size=int(export.home_quota)))
+            os.fchown(draft, account.uid, account.gid)
+            # This also drops an inherited set-group-id bit.
+            os.fchmod(draft, _PRIVATE)
+            os.fsync(draft)
+            try:
+                rename_to_new_name(parent, draft_name, name)
+            except FileExistsError:
+                return None
+            os.fsync(parent)
+            return os.fstat(draft).st_ino
+
+    @contextlib.contextmanager
+    def _draft(self, parent: int) -> Iterator[tuple[bytes, int]]:
+        name = self._draft_prefix + secrets.token_hex(8).encode()
+        os.mkdir(name, _PRIVATE, dir_fd=parent)
+        try:
+            with walking.closing(os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)) as draft:
+                # A user of the server's host who may write to the root could have put another folder in its place.
+                if os.fstat(draft).st_uid != os.geteuid() or os.listdir(draft):
+                    raise PermissionError(errno.EPERM, "another program has replaced the new folder")
+                yield name, draft
+        finally:
+            with contextlib.suppress(OSError):
+                os.rmdir(name, dir_fd=parent)
+
+
+def is_taken(root: Object, name: bytes) -> bool:
+    """Waits."""
+    try:
+        os.lstat(name, dir_fd=root.descriptor)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _check_for_quotas(parent: int, path: str) -> None:
+    Quotas(parent, path).require(Kind.PROJECT, enforced=True)
+    # XFS would refuse to rename the finished folder, which is in a project of its own, into place.
+    if projects.project_in(parent):
+        raise QuotaError(
+            f"{path} is itself under a folder quota, which would not count the homes; remove that with"
+            " 'fusionpy quota clear FOLDER --folder'"
+        )
+
+
+def _remove_acls(folder: int) -> None:
+    for name in _ACLS:
+        try:
+            os.removexattr(folder, name)
+        except OSError as error:
+            if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP):
+                raise

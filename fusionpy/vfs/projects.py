@@ -1,0 +1,104 @@
+"""Folders as XFS projects: every file below a top folder carries the project's id. All of it waits.
+
+Descriptors may be O_PATH ones, except that of a folder whose contents are walked.
+"""
+
+import contextlib
+import errno
+import itertools
+import os
+import stat
+from collections.abc import Iterator, Set
+
+from fusionpy._native.vfs import quotas as native
+from fusionpy.vfs import walking
+
+NO_PROJECT = 0
+# Far above those that people write in /etc/projid, and positive for tools that read them as signed.
+OWN_IDS = range(1 << 30, 1 << 31)
+# On a top folder, the id in decimal. A folder that is moved out of a project keeps the id, so that alone says little.
+_MARK = "trusted.fusionpy.project"
+_MOST_FOLDERS_SEARCHED = 100_000
+
+
+def project_in(folder: int) -> int:
+    """The project that new files in the folder get."""
+    with walking.reopened(folder) as opened:
+        return native.read_project(opened)
+
+
+def project_around(folder: int) -> int:
+    return next(map(project_in, walking.ancestors(folder)), NO_PROJECT)
+
+
+def is_top(folder: int) -> bool:
+    project = project_in(folder)
+    if project == NO_PROJECT or project == project_around(folder):
+        return False
+    return project not in OWN_IDS or read_mark(folder) == project
+
+
+def read_mark(folder: int) -> int | None:
+    try:
+        mark = os.getxattr(f"/proc/self/fd/{folder}", _MARK)
+    except OSError as error:
+        if error.errno != errno.ENODATA:
+            raise
+        return None
+    return int(mark) if mark.isdigit() else None
+
+
+def write_mark(folder: int, project: int) -> None:
+    os.setxattr(f"/proc/self/fd/{folder}", _MARK, b"%d" % project)
+
+
+def remove_mark(folder: int) -> None:
+    os.removexattr(f"/proc/self/fd/{folder}", _MARK)
+
+
+def label(file: int, project: int, format: int = stat.S_IFDIR) -> None:
+    with walking.reopened(file) as opened:
+        native.write_project(opened, project, format == stat.S_IFDIR)
+
+
+def label_tree(top: int, project: int) -> int:
+    """Leaves out other projects' trees. Return the number of links and special files, which XFS cannot label.
+
+    Nothing can be moved out of the walk's way: a folder is labelled before it is listed, and from then on XFS lets
+    in only what is labelled too.
+    """
+    # Below a folder that has its new label, one that still has the old would pass for a top.
+    replaced = {project_in(top), project_around(top), read_mark(top)}
+
+    def is_anothers(folder: int) -> bool:
+        return project_in(folder) not in replaced and is_top(folder)
+
+    label(top, project)
+    unlabelled = 0
+    for entry, format in walking.descendants(top, leave_out=is_anothers):
+        if format in (stat.S_IFDIR, stat.S_IFREG):
+            label(entry, project, format)
+        else:
+            unlabelled += 1
+    return unlabelled
+
+
+def find_tops(start: int, wanted: Set[int]) -> dict[int, str | None]:
+    """The paths of projects' top folders on the mount. The search is bounded, so it may miss some."""
+    paths: dict[int, str | None] = {}
+    with contextlib.ExitStack() as opened:
+        for folder in _folders_from(start, opened):
+            if (project := project_in(folder)) in wanted and project not in paths and is_top(folder):
+                paths[project] = walking.path_of(folder)
+            if len(paths) == len(wanted):
+                break
+    return paths
+
+
+def _folders_from(start: int, opened: contextlib.ExitStack) -> Iterator[int]:
+    """`start` and those above it, the shallowest of the mount, and then the shallowest below `start`."""
+    line = [start, *(opened.enter_context(walking.reopened(folder)) for folder in walking.ancestors(start))]
+    yield from line
+    for top in dict.fromkeys((line[-1], start)):
+        for folder, _ in itertools.islice(walking.descendants(top, folders_only=True), _MOST_FOLDERS_SEARCHED):
+            yield folder

@@ -1,0 +1,277 @@
+"""XFS quotas as the Linux client meets them, and `fusionpy quota`. Only the guest's kernel need have quotas."""
+
+import itertools
+import json
+import re
+
+import pytest
+from support import guest_quotas as workloads
+from support.guest_clients import wait_until
+from support.guest_commands import Commands
+from support.guest_machine import ADDRESS, SPARE_DEVICE
+from support.guest_mount import mount_export
+from support.guest_server import GuestServer
+
+MIB = 1 << 20
+VOLUME = "/run/quotas"
+DATA, HOMES, TEAM = (f"{VOLUME}/{name}" for name in ("data", "homes", "team"))
+FIRST_UID, USERS = 41000, 40
+PID_FILE = "/run/quota-server.pid"
+CAP_SYS_ADMIN, CAP_SYS_RESOURCE = 1 << 21, 1 << 24
+CONFIG = f"""
+bind = ["{ADDRESS}"]
+[threads]
+metadata = 1
+[[export]]
+path = "{DATA}"
+[[export]]
+path = "{TEAM}"
+[[export]]
+path = "{HOMES}"
+homes = true
+home_quota = "6MiB"
+"""
+
+
+class Site:
+    """A volume with quotas, its server, a mount of each export, and users called q41000 and so on."""
+
+    def __init__(self, guest):
+        self.guest = guest
+        self.commands = Commands(guest)
+        self.server = GuestServer(guest, config=CONFIG, launcher=f"echo $$ >{PID_FILE}; exec")
+        self.mounts = {}
+        self._uids = itertools.count(FIRST_UID)
+        users = "".join(f"q{uid}:x:{uid}:{uid}::/:\n" for uid in range(FIRST_UID, FIRST_UID + USERS))
+        guest.run(
+            f"mkdir {VOLUME}; mkfs.xfs -q -f -K {SPARE_DEVICE}; mount -o uquota,pquota {SPARE_DEVICE} {VOLUME}\n"
+            f"mkdir -m 1777 {DATA} {TEAM}; mkdir -m 755 {HOMES}; printf '{users}' >>/etc/passwd"
+        )
+
+    def start(self):
+        self.server.start()
+        self.mounts = {path: mount_export(self.server, path=path) for path in (DATA, HOMES, TEAM)}
+
+    def stop(self):
+        while self.mounts:
+            self.mounts.popitem()[1].unmount()
+        if self.server.running:
+            self.server.kill()
+            print(self.server.job.stderr)
+            assert "Traceback" not in self.server.job.stderr
+
+    def remote(self, path):
+        export = next(export for export in self.mounts if path.startswith(export))
+        return self.mounts[export].path + path.removeprefix(export)
+
+    def new_user(self):
+        return next(self._uids)
+
+    def new_folder(self, uid, export=DATA):
+        self.guest.run(f"mkdir {export}/{uid}", user=uid)
+        return f"{export}/{uid}"
+
+    def quota(self, command, **options):
+        outcome = self.commands.run("quota", *command.split(), **options)
+        assert outcome.status == 0, outcome
+        return outcome
+
+    def refusal(self, command, **options):
+        status, stdout, stderr = self.commands.run(*command.split(), **options)
+        assert (status, stdout, stderr.count("\n")) == (1, "", 1), stderr
+        return stderr
+
+    def listed(self, **options):
+        """The rows by uid and by path."""
+        report = json.loads(self.quota(f"list {VOLUME} --json", **options).stdout)
+        return {row["uid"]: row for row in report["users"]} | {row["path"]: row for row in report["folders"]}
+
+    def df(self, path, uid):
+        """The client's total and available mebibytes, and its total and available files."""
+        output = self.guest.run(f"df -BM --output=size,avail,itotal,iavail {self.remote(path)}", user=uid).stdout
+        return tuple(map(int, re.findall(r"\d+", output.splitlines()[1])))
+
+    def xfs_quota(self, command):
+        return self.guest.run(f"xfs_quota -x -c '{command}' {VOLUME}").stdout
+
+
+@pytest.fixture(scope="module")
+def prepared_site(guest):
+    site = Site(guest)
+    yield site
+    site.stop()
+    site.commands.close()
+    guest.run(f"umount {VOLUME}; rmdir {VOLUME}; sed -i '/^q41[0-9]*:/d' /etc/passwd")
+
+
+@pytest.fixture
+def site(prepared_site, guest):
+    if not prepared_site.mounts:
+        prepared_site.start()
+    return prepared_site
+
+
+@pytest.mark.parametrize(("kind", "error"), [("user", "EDQUOT"), ("folder", "ENOSPC")])
+def test_every_way_of_taking_space_is_refused_and_removal_works(guest, site, kind, error):
+    uid = site.new_user()
+    # For a folder, the quota is that of the export's root, which also holds the links to removed files.
+    export, subject = (DATA, f"--user q{uid}") if kind == "user" else (TEAM, "--folder")
+    folder = site.new_folder(uid, export)
+    # That makes the hidden folder, for which a full project would have no room.
+    guest.run(f"cd {site.remote(folder)}; exec 3>early; rm early", user=uid)
+    job = guest.start_call(workloads.take_space_in_every_way, site.remote(folder), user=uid)
+    job.wait_for_output("stored")
+    site.quota(f"set {export} {subject} --size 1MiB")
+    job.write("\n")
+    job.wait_for_output("removed")
+    assert guest.run(f"ls {export}/.fusionpy-removed-* | wc -l").stdout == "5\n"
+    result = job.wait().value
+    assert result == {"growing": dict.fromkeys(result["growing"], error), "blocks": 0, "read": MIB}
+    calls = site.mounts[export].statistics().calls
+    assert all(calls[name] for name in result["growing"])
+    wait_until(lambda: site.listed()[uid]["used_bytes"] == 0, "the space is back")
+    guest.run(f"echo again >{site.remote(folder)}/file", user=uid)
+
+
+def test_a_user_is_stopped_at_the_limits_and_a_neighbour_is_not(guest, site):
+    uid, neighbour = site.new_user(), site.new_user()
+    folder = site.new_folder(uid)
+    site.quota(f"set {DATA} --user {uid} --size 3500KiB --files 4")
+    assert guest.call(workloads.fill, site.remote(f"{folder}/file"), user=uid) == ["EDQUOT", 3]
+    guest.run(f"head -c 4M /dev/zero >{site.remote(DATA)}/neighbours", user=neighbour)
+    site.quota(f"set {DATA} --user {uid} --size none")
+    refused = guest.run(f"cd {site.remote(folder)}; head -c 1M /dev/zero >>file; touch 3 4 5", user=uid, check=False)
+    assert refused.stderr == "touch: cannot touch '5': Disk quota exceeded\n"
+    site.quota(f"clear {DATA} --user q{uid}")
+    guest.run(f"touch {site.remote(folder)}/5", user=uid)
+
+
+def test_df_shows_whichever_quota_leaves_the_caller_less(guest, site):
+    uid, stranger = site.new_user(), site.new_user()
+    folder = site.new_folder(uid)
+    guest.run(f"mkdir {folder}/sub; fallocate -l 4M {folder}/sub/file; fallocate -l 2M {DATA}/{uid}.own", user=uid)
+    whole_volume = site.df(DATA, stranger)[0]
+    assert whole_volume > 300
+    site.quota(f"set {folder} --folder --size 10MiB --files 1000")
+    site.quota(f"set {DATA} --user {uid} --size 50MiB --files 20")
+    assert site.df(DATA, uid) == (50, 44, 20, 16)
+    assert site.df(f"{folder}/sub", uid) == (10, 6, 20, 16)
+    assert site.df(folder, stranger) == (10, 6, 1000, 997)
+    site.quota(f"set {DATA} --user {uid} --size 5MiB")
+    assert site.df(folder, uid)[:2] == (5, 0)
+    assert site.df(DATA, stranger)[0] == whole_volume
+    # Reading a quota takes on the caller's effective uid, and coming back from that raises every capability.
+    status = guest.run(f"cat $(grep -l '^Name:.*metadata' /proc/$(<{PID_FILE})/task/*/status)").stdout
+    ((effective_uid, capabilities),) = re.findall(r"Uid:\t\d+\t(\d+).*?CapEff:\t(\w+)", status, re.S)
+    assert (effective_uid, int(capabilities, 16) & (CAP_SYS_ADMIN | CAP_SYS_RESOURCE)) == ("0", 0)
+
+
+def test_limits_from_xfs_quota_are_shown_and_replaced(guest, site):
+    uid, newcomer = site.new_user(), site.new_user()
+    folder = site.new_folder(uid)
+    guest.run(f"mkdir {folder}/sub", user=uid)
+    site.xfs_quota(f"project -s -p {folder} 42")
+    site.xfs_quota("limit -p bsoft=20m bhard=30m 42")
+    assert (site.listed()[folder]["project"], site.listed()[folder]["max_bytes"]) == (42, 20 * MIB)
+    site.quota(f"set {folder} --folder --size 8MiB")
+    assert re.search(r"^#42 +0 +0 +8192 ", site.xfs_quota("report -p -n"), re.M)
+    site.xfs_quota("limit -d ihard=5000")
+    try:
+        assert site.df(DATA, newcomer)[2:] == (5000, 5000)
+        assert [site.listed()[each]["max_files"] for each in (0, uid)] == [None, 5000]
+    finally:
+        site.xfs_quota("limit -d ihard=0")
+
+
+def test_a_folder_quota_takes_in_what_is_there_and_gives_it_back(guest, site):
+    uid = site.new_user()
+    outer = site.new_folder(uid)
+    inner = f"{outer}/inner"
+    guest.run(
+        f"cd {outer}; mkdir inner; xfs_io -f -c 'pwrite -q -b 1m 0 1m' -c fsync a\n"
+        f"fallocate -l 2M inner/b; ln -s {HOMES} inner/link",
+        user=uid,
+    )
+    outcome = site.quota(f"set {inner} --folder --size 4MiB --json")
+    assert "not counted (1 of them)" in outcome.stderr
+    (row,) = json.loads(outcome.stdout)["folders"]
+    figures = {"used_bytes": 2 * MIB, "max_bytes": 4 * MIB, "used_files": 2, "max_files": None}
+    assert row == {"project": row["project"], "path": inner, **figures}
+    assert re.search(rf"^#{row['project']} +2048 +0 +4096 ", site.xfs_quota("report -p -n"), re.M)
+    site.quota(f"set {outer} --folder --size 1GB")
+    # mv copies, because XFS renames nothing into another project.
+    guest.run(f"mv {site.remote(outer)}/a {site.remote(inner)}/a", user=uid)
+    wait_until(lambda: site.listed()[outer]["used_bytes"] == 0, "the moved file has left the outer project")
+    assert site.listed()[inner]["used_bytes"] == 3 * MIB
+    assert re.search(rf"^ +3MiB +4MiB +3 +-  {inner}$", site.quota(f"list {inner}").stdout, re.M)
+    site.quota(f"clear {inner} --folder")
+    assert "has no quota of its own" in site.refusal(f"quota clear {inner} --folder")
+    listed = site.listed()
+    assert (inner in listed, listed[outer]["used_bytes"], listed[uid]["name"]) == (False, 3 * MIB, f"q{uid}")
+
+
+def test_refusals_give_the_remedy(guest, site):
+    uid = site.new_user()
+    assert "needs CAP_SYS_ADMIN; run as root" in site.refusal(f"quota set {DATA} --user {uid} --size 1T", user=uid)
+    assert "needs CAP_SYS_ADMIN; run as root" in site.refusal(f"quota list {DATA}", user=uid)
+    assert "never limits root" in site.refusal(f"quota set {DATA} --user root --size 1G")
+    site.xfs_quota("disable -u")
+    try:
+        assert "counted but not enforced" in site.refusal(f"quota set {DATA} --user {uid} --size 1G")
+        assert "user quotas are counted but not enforced" in site.quota(f"list {DATA}").stderr
+    finally:
+        site.xfs_quota("enable -u")
+    folder = site.new_folder(uid)
+    site.quota(f"set {folder} --folder --files 9")
+    (guest.shared / "homes.toml").write_text(
+        f'port = 0\nrdma_port = 0\nstate_dir = "/run/homes-state"\n'
+        f'[[export]]\npath = "{folder}"\nhomes = true\nhome_quota = "1GiB"\n'
+    )
+    assert "is itself under a folder quota" in site.refusal("serve --config /run/shared/homes.toml")
+
+
+def test_without_quotactl_fd_the_volume_is_named_by_its_device(guest, site):
+    uid = site.new_user()
+    assert "in /dev/block; run udev" in site.refusal(f"quota list {DATA}", before_5_14=True)
+    guest.run(f"mkdir /dev/block; ln -s {SPARE_DEVICE} /dev/block/$(stat -c %Hr:%Lr {SPARE_DEVICE})")
+    try:
+        site.quota(f"set {DATA} --user {uid} --files 77", before_5_14=True)
+        assert site.listed(before_5_14=True)[uid]["max_files"] == 77
+    finally:
+        guest.run("rm -r /dev/block")
+
+
+def test_a_home_appears_with_its_quota_though_another_user_found_it_missing(guest, site):
+    uid, visitor = site.new_user(), site.new_user()
+    home = f"{HOMES}/q{uid}"
+    # Twice, and with a pause, so that the client's "missing" is one that it will go on trusting.
+    probe = f"ls {site.remote(HOMES)}; sleep 0.1; ! stat {site.remote(home)}; ! stat {site.remote(home)}"
+    assert f"q{visitor}" in guest.run(probe, user=visitor).stdout.split()
+    guest.run(f"[[ ! -e {home} ]]")
+    lookups = site.mounts[HOMES].statistics().calls["LOOKUP"]
+    guest.run(f"[[ ! -e {site.remote(home)} ]]", user=visitor)
+    assert site.mounts[HOMES].statistics().calls["LOOKUP"] == lookups, "the client has not cached the missing name"
+    assert guest.run(f"stat -c '%A %u %g' {site.remote(home)}", user=uid).stdout == f"drwx------ {uid} {uid}\n"
+    assert site.df(home, uid)[:2] == (6, 6)
+    assert guest.call(workloads.fill, site.remote(f"{home}/file"), user=uid) in (["ENOSPC", 5], ["ENOSPC", 6])
+    assert "Permission denied" in guest.run(f"ls {site.remote(home)}", user=visitor, check=False).stderr
+    site.quota(f"set {home} --folder --size 20MiB")
+    guest.run("echo 2 >/proc/sys/vm/drop_caches")
+    assert site.df(home, uid)[0] == 20
+
+
+def test_homes_and_limits_outlast_a_power_cut(guest, site):
+    uid = site.new_user()
+
+    def cut_power():
+        guest.run(f"xfs_io -x -c shutdown {VOLUME}")
+        site.stop()
+        guest.run(f"umount {VOLUME}; mount -o uquota,pquota {SPARE_DEVICE} {VOLUME}")
+
+    guest.run(f"cd {site.remote(HOMES)}/q{uid}", user=uid)
+    cut_power()
+    site.quota(f"set {DATA} --user {uid} --files 33")
+    cut_power()
+    listed = site.listed()
+    assert (listed[f"{HOMES}/q{uid}"]["max_bytes"], listed[uid]["max_files"]) == (6 * MIB, 33)
+    assert guest.run(f"stat -c '%A %u' {HOMES}/q{uid}").stdout == f"drwx------ {uid}\n"
