@@ -6,7 +6,7 @@ from fusionpy._native.support.linux cimport pthread_mutex_t
 cdef enum:
     LANES = 16
     # The most that a checksum, or either end of a wrapping, takes with any cipher of RFC 4121.
-    LONGEST_TOKEN = 40
+    LONGEST_TOKEN = 56
 
 # A copy of the GSSAPI context, made when it is first needed.
 cdef struct Lane:

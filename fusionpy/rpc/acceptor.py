@@ -10,7 +10,6 @@ from fusionpy._native.gss.contexts import WINDOW, PublishedContext
 from fusionpy._native.gss.tokens import UnusableContext
 from fusionpy.errors import StartupError
 from fusionpy.rpc.handshakes import Established, Refusal, Unfinished
-from fusionpy.xdr.constants import Gss
 
 # Twice what Active Directory ever puts in a ticket.
 MAX_TOKEN_BYTES = 128 << 10
@@ -68,7 +67,7 @@ def _hand_to_native_code(context: raw.SecurityContext, token: bytes) -> Establis
     if len(principal) > MAX_NAME_BYTES:
         raise Refusal(f"its principal's name has over {MAX_NAME_BYTES} bytes")
     if not facts.lifetime:
-        raise Refusal("its ticket has expired", Gss.FAILURE)
+        raise Refusal("its ticket has expired")
     signed_window = raw.get_mic(context, struct.pack(">I", WINDOW))
     published = PublishedContext(raw.export_sec_context(context), principal, facts.lifetime)
     return Established(published, token, signed_window)
@@ -90,10 +89,6 @@ def _check_readable(keytab: str) -> None:
 
 def _cause_of(error: raw.GSSError) -> str:
     """Kerberos's own words, where it has any. The library keeps them for the thread that failed."""
-    try:
-        statuses = error.get_all_statuses(error.min_code, False) if error.min_code else []
-    except UnicodeDecodeError:
-        # They may quote the client's token.
-        statuses = []
+    statuses = error.get_all_statuses(error.min_code, False) if error.min_code else []
     details = [status for status in statuses if status != "Success"]
     return "; ".join(details or error.get_all_statuses(error.maj_code, True))

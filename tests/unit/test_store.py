@@ -8,8 +8,10 @@ import shutil
 import sqlite3
 import stat
 import sys
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from support.volumes import loop_volume
@@ -135,19 +137,70 @@ def open_and_crash(directory, lines):
     Store(directory)
 
 
+def crashes_after(lines, directory):
+    child = multiprocessing.get_context("fork").Process(target=open_and_crash, args=(directory, lines))
+    child.start()
+    child.join()
+    assert child.exitcode in (0, CRASHED)
+    return child.exitcode == CRASHED
+
+
 def test_a_first_start_that_dies_at_any_line_can_be_repeated(tmp_path):
     for lines in range(1000):
         directory = tmp_path / str(lines)
-        child = multiprocessing.get_context("fork").Process(target=open_and_crash, args=(directory, lines))
-        child.start()
-        child.join()
+        has_crashed = crashes_after(lines, directory)
         first, second = boot(directory), boot(directory)
         assert (second.handle_key, second.boot_count) == (first.handle_key, first.boot_count + 1)
         assert not (directory / "handle.key.new").exists()
-        if child.exitcode != CRASHED:
+        if not has_crashed:
             break
-    assert child.exitcode == 0
-    assert lines > 50
+    assert 50 < lines < 999
+
+
+def unpack_format_1(parent):
+    """A directory as the release with that format left it, after two starts."""
+    with tarfile.open(Path(__file__).with_name("data") / "state-format-1.tar.gz") as archive:
+        (parent / "state").mkdir(parents=True)
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (parent / member.name).write_bytes(archive.extractfile(member).read())
+    return parent / "state"
+
+
+def check_holds_all_of_format_1(store):
+    assert store.server_id.hex() == "4408a966a9d2745d1c7758b6e6614c59"
+    assert store.handle_key.hex() == "053cab3468cd25c4743ca85161b0761c"
+    assert [store.export_id(b"/srv/\xff", b"\0two"), store.export_id(b"/srv/a", b"\0one")] == [2, 1]
+    assert store.clients() == {b"Linux NFSv4.2 node1": b"", b"\0\xff": b""}
+
+
+def test_format_1_opens_whole_and_then_keeps_principals(tmp_path):
+    directory = unpack_format_1(tmp_path)
+    with closing(Store(directory)) as store:
+        check_holds_all_of_format_1(store)
+        assert store.boot_count == 3
+        store.change_clients({b"Linux NFSv4.2 node1": b"host/node1@LAB.TEST", b"new": b""}, [b"\0\xff"])
+    with closing(Store(directory)) as store:
+        assert store.clients() == {b"Linux NFSv4.2 node1": b"host/node1@LAB.TEST", b"new": b""}
+
+
+def test_a_migration_that_dies_at_any_line_can_be_repeated(tmp_path):
+    for lines in range(1000):
+        directory = unpack_format_1(tmp_path / str(lines))
+        has_crashed = crashes_after(lines, directory)
+        with closing(Store(directory)) as store:
+            check_holds_all_of_format_1(store)
+        if not has_crashed:
+            break
+    assert 40 < lines < 999
+
+
+def test_a_damaged_format_1_is_not_migrated(tmp_path):
+    directory = unpack_format_1(tmp_path)
+    (directory / "handle.key").write_bytes(bytes(16))
+    before = contents(directory)
+    with pytest.raises(StartupError, match="not the key"):
+        Store(directory)
+    assert contents(directory) == before
 
 
 def fill(path):
@@ -163,7 +216,9 @@ def test_a_full_disk_stops_a_first_start_but_not_a_restart(tmp_path):
     with loop_volume(tmp_path, "ext4", 16 << 20) as volume:
         boot(volume / "old")
         (volume / "new").mkdir()
+        format_1 = unpack_format_1(volume)
         fill(volume / "filler")
+        assert boot(format_1).boot_count == 3
         assert boot(volume / "old").boot_count == 2
         with pytest.raises(StartupError, match="free some space"):
             Store(volume / "new")
