@@ -41,6 +41,7 @@ cdef struct Event:
     Bytes principal
     uint32_t opcode
     int status
+    bint is_denial
     Occasion occasion
     bint ends_open
     # Of the open that it begins or ends: the part of the stateid that no other has.

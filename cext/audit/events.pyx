@@ -7,14 +7,14 @@ it, the file may have been renamed or removed.
 import os
 
 from libc.stdio cimport snprintf
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcpy
 from posix.fcntl cimport O_CLOEXEC
 from posix.stat cimport S_ISDIR, struct_stat
 from posix.time cimport CLOCK_REALTIME
 from posix.unistd cimport close
 
 from fusionpy._native.audit.backlog cimport append
-from fusionpy._native.audit.known_names cimport handle_in, put_known_name
+from fusionpy._native.audit.known_names cimport are_equal, handle_in, put_known_name
 from fusionpy._native.support.cursor cimport Cursor, cursor_over, put32, put64, put_opaque, put_raw
 from fusionpy._native.support.linux cimport (
     O_PATH, PATH_MAX, file_handle, open_by_handle_at, read_clock, readlinkat, stat_descriptor,
@@ -45,14 +45,13 @@ cdef void put_kernel_path(Cursor* out, int descriptor) noexcept nogil:
 cdef void put_subject(Cursor* out, Subject* subject, int descriptor) noexcept nogil:
     cdef struct_stat stat
     cdef Bytes handle = handle_in(subject.key)
-    cdef Bytes root = handle_in(&subject.export.root.key)
     cdef bint is_present = descriptor >= 0 and stat_descriptor(descriptor, &stat) == 0
     if is_present:
         subject.file_id = stat.st_ino
     put32(out, subject.export.id)
     put_opaque(out, handle.data, handle.length)
     put64(out, subject.file_id)
-    put32(out, handle.length == root.length and memcmp(handle.data, root.data, root.length) == 0)
+    put32(out, are_equal(handle, handle_in(&subject.export.root.key)))
     put32(out, is_present and stat.st_nlink > 1 and not S_ISDIR(stat.st_mode))
     if is_present:
         put_kernel_path(out, descriptor)
@@ -84,6 +83,7 @@ cdef void submit(Event* event) noexcept nogil:
     put64(&out, wall_clock())
     put32(&out, event.opcode)
     put32(&out, event.status)
+    put32(&out, event.is_denial != 0)
     put32(&out, event.occasion)
     put32(&out, event.ends_open != 0)
     put_who(&out, event)

@@ -1,9 +1,15 @@
+from libc.string cimport memcmp
+
 from fusionpy._native.support.cursor cimport Bytes, Cursor
 from fusionpy._native.vfs.exports cimport Export, Target
 from fusionpy._native.vfs.files cimport FileKey
 
 cdef void note_name(const Target* folder, Bytes name, const FileKey* file) noexcept nogil
 cdef void put_known_name(Cursor* out, const Export* export, const FileKey* file) noexcept nogil
+
+
+cdef inline bint are_equal(Bytes one, Bytes other) noexcept nogil:
+    return one.length == other.length and (one.length == 0 or memcmp(one.data, other.data, one.length) == 0)
 
 
 cdef inline Bytes handle_in(const FileKey* key) noexcept nogil:

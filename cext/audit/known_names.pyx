@@ -6,7 +6,7 @@ handle, so it follows the renaming of any folder above it. The least recently us
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memcmp, memcpy, memmove
+from libc.string cimport memcpy, memmove
 
 from fusionpy._native.support.atomics cimport atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport cursor_over, get_opaque, put32, put_opaque, put_raw, remaining
@@ -41,10 +41,6 @@ cdef inline Bytes key_of(const Known* known) noexcept nogil:
 
 cdef inline Bytes value_of(const Known* known) noexcept nogil:
     return Bytes(<const uint8_t*>(known + 1) + known.key_length, known.value_length)
-
-
-cdef inline bint are_equal(Bytes one, Bytes other) noexcept nogil:
-    return one.length == other.length and memcmp(one.data, other.data, one.length) == 0
 
 
 cdef inline void put_bytes(Cursor* out, Bytes text) noexcept nogil:

@@ -10,7 +10,7 @@ from libc.string cimport memcmp, memcpy
 
 from fusionpy._native.audit.backlog cimport is_half_full
 from fusionpy._native.audit.events cimport TRANSFER, Occasion, Subject, Who, submit, wall_clock
-from fusionpy._native.audit.known_names cimport handle_in
+from fusionpy._native.audit.known_names cimport are_equal, handle_in
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Bytes
 from fusionpy._native.support.hashing cimport xxhash
@@ -70,10 +70,6 @@ cdef int64_t failure_count = 0
 cdef Recent* all_recent = NULL
 cdef pthread_mutex_t recent_lock
 pthread_mutex_init(&recent_lock, NULL)
-
-
-cdef inline bint are_equal(Bytes one, Bytes other) noexcept nogil:
-    return one.length == other.length and (one.length == 0 or memcmp(one.data, other.data, one.length) == 0)
 
 
 cdef inline bint is_same_file(const Subject* one, const Subject* other) noexcept nogil:

@@ -191,7 +191,8 @@ cdef int note_refusal(Request* request, Worker* worker, int status) noexcept nog
         if resolve_handle(get_opaque(&arguments, wire.NFS_MAX_HANDLE), False, &by_handle) == wire.STATUS_OK:
             target = by_handle
     begin_event(&event, request, &target, compound.opcode)
-    event.status, event.who.uid, event.who.gid = status, NO_ID, NO_ID
+    event.status, event.is_denial = status, True
+    event.who.uid = event.who.gid = NO_ID
     status = fold(request, worker, &event, True)
     release_file(by_handle.file)
     return status
@@ -210,10 +211,11 @@ cdef int note_failure(Request* request, Worker* worker, int status, bint changes
     cdef bint is_open = compound.opcode == wire.OP_OPEN
     cdef Event event
     describe_operation(&event, request, status, changes_files)
+    event.is_denial = is_denial(status)
     if compound.effects.has_created or compound.effects.has_truncated:
         submit(&event)
         return status
-    if is_denial(status):
+    if event.is_denial:
         return fold(request, worker, &event, status == wire.STATUS_ROFS or not changes_files)
     # The client tries again after these. And it looks for a file by opening it.
     if status in (wire.STATUS_DELAY, wire.STATUS_GRACE) or (is_open and status == wire.STATUS_NOENT):
@@ -234,7 +236,7 @@ cdef int note_access(Request* request, Worker* worker) noexcept nogil:
     if not withheld:
         return wire.STATUS_OK
     describe_operation(&event, request, wire.STATUS_OK, False)
-    event.withheld = withheld
+    event.withheld, event.is_denial = withheld, True
     return fold(request, worker, &event, True)
 
 

@@ -32,9 +32,10 @@ class Audited(NamedTuple):
 @pytest.fixture(scope="module")
 def audited(volume, new_folder, tmp_path_factory):
     base = new_folder(volume)
-    paths = Audited(*(base / name for name in Audited._fields[:-1]), tmp_path_factory.mktemp("audit") / "log")
+    names = ("all", "changes", "off", "squashed", "read-only", "hidden/local")
+    paths = Audited(*(base / name for name in names), tmp_path_factory.mktemp("audit") / "log")
     for path in paths[:-1]:
-        path.mkdir()
+        path.mkdir(parents=True)
     return paths
 
 
@@ -317,12 +318,12 @@ def test_denials_by_a_read_only_export(client, audited, records):
 
 def test_denials_by_an_exports_rules(client, new_client, audited, new_folder):
     folder = new_folder(audited.local_only)
-    handle, above = client.handle(folder), client.handle(audited.local_only.parent)
+    handle, above = client.handle(folder), client.handle(audited.all.parent)
     stranger = new_client(user=BOB, establish=False)
     stranger.reconnect(source="127.0.0.2")
     stranger.establish()
     assert stranger.on(handle, ops.getattr("size")).ending == (Op.PUTFH, Status.STALE)
-    assert stranger.on(above, ops.lookup("local_only")).ending == (Op.LOOKUP, Status.NOENT)
+    assert stranger.on(above, ops.lookup("hidden")).ending == (Op.LOOKUP, Status.NOENT)
     wait_for_record(audited.log, address="127.0.0.2", operation="LOOKUP")
     found = having(read_log(audited.log), address="127.0.0.2")
     assert summary(found, "event", "reason", "operation", "path", "uid", "claimed_uid") == [

@@ -9,11 +9,13 @@ import subprocess
 import pytest
 from support import ops
 from support.audit import having, log_files, read_log, run_audit, wait_for_log, wait_for_record
-from support.constants import MIB, Share, Status
+from support.constants import MIB, Op, Share, Status
 from support.delegations import persist
+from support.gss import log_in
 from support.rpc import BOB
 from support.server import export
-from support.volumes import loop_volume
+from support.volumes import frozen, loop_volume
+from support.xdr import bitmap, u32
 
 pytestmark = pytest.mark.transports("tcp")
 
@@ -209,6 +211,18 @@ def test_on_a_full_disk_the_other_policy_goes_on_and_counts_what_is_lost(small_d
     assert (status, "records were lost" in text) == (4, True)
 
 
+def test_a_disk_that_hangs_fills_the_queue_and_never_blocks_the_front_end(small_disk, serve, new_client, root):
+    log = small_disk / "log"
+    server = serve(directory=log, queue_size="16KiB")
+    client = new_client(server)
+    here = client.handle(root)
+    with frozen(small_disk):
+        made = change_until_held_back(client, here)
+        new_client(server).on(here, ops.secinfo("file")).checked()
+        assert server.counters()["audit_backlog_bytes"] < 20 << 10
+    wait_for_log(log, lambda records: len(having(records, event="create")) == made)
+
+
 def test_a_server_starts_on_a_full_disk_but_holds_audited_operations_back(small_disk, serve, new_client, root):
     log = small_disk / "log"
     log.mkdir(0o700)
@@ -231,3 +245,31 @@ def test_reads_are_counted_without_the_gil(serve, new_client, root, log):
     server.stop()
     counted = [(each["bytes_read"], each["bytes_written"]) for each in having(read_log(log), event="io")]
     assert counted == [(10, 0), (20, 6)]
+
+
+def test_kerberos_callers_are_named_and_the_machine_closes_for_them(
+    start_server, new_client, kdc, name_service, root, log
+):
+    server = start_server(
+        export(root, audit="all", security=["krb5p", "krb5i"]),
+        audit={"directory": str(log)},
+        kerberos=kdc.settings,
+        environment=name_service.environment,
+    )
+    alice, machine = log_in(kdc, "alice", "krb5p"), log_in(kdc, "host/desk", "krb5i")
+    client = new_client(server, machine, establish=False)
+    client.protection = u32(1) + bitmap([]) + bitmap([Op.CLOSE])
+    client.establish()
+    opened = client.open(client.handle(root), "file", Share.READ, user=alice)
+    client.on(opened.handle, ops.read(0, 4, opened.stateid), user=alice).checked()
+    for too_weak in (alice.using("krb5"), BOB):
+        assert client.on(opened.handle, ops.read(0, 4, opened.stateid), user=too_weak).status == Status.WRONGSEC
+    client.close(opened)
+    wait_for_record(log, event="close")
+    fields = ("event", "flavor", "principal", "user", "claimed_user", "result", "bytes_read")
+    assert [tuple(map(record.get, fields)) for record in having(read_log(log), path=root / "file")] == [
+        ("open", "krb5p", "alice@LAB.TEST", "alice", None, "OK", None),
+        ("denied", "krb5", "alice@LAB.TEST", None, None, "WRONGSEC", None),
+        ("denied", "sys", None, None, "bob", "WRONGSEC", None),
+        ("close", "krb5p", "alice@LAB.TEST", "alice", None, "OK", 4),
+    ]

@@ -12,17 +12,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.audit import log_files
+from support.xdr import opaque, u32
 
+from fusionpy._native.audit import known_names
 from fusionpy.config import Config, Export
 from fusionpy.config.audit import Audit
 from fusionpy.errors import StartupError
+from fusionpy.nfs.table import TABLE
 from fusionpy.policy.audit import directory, records
+from fusionpy.policy.audit.details import DETAILS
 from fusionpy.policy.audit.journal import Journal
 from fusionpy.policy.audit.reading import Line, lines_in
 from fusionpy.policy.audit.records import NewerFormat, Record
+from fusionpy.policy.audit.searching import Query
 from fusionpy.policy.audit.users import UserNames
 from fusionpy.policy.audit.verifying import Verifier
 from fusionpy.server.preflight import check_paths
+from fusionpy.xdr.constants import Op
 
 FIXTURE = Path(__file__).parents[1] / "data/audit-format-1"
 
@@ -238,6 +244,28 @@ def test_the_directory_may_not_lie_in_any_export(volume, new_folder, tmp_path):
 def test_bad_settings_are_named(setting):
     with pytest.raises(StartupError, match=rf"^audit\.{next(iter(setting))}: "):
         Audit(**setting)
+
+
+def test_the_memory_of_names_is_bounded_and_keeps_the_latest():
+    entries = [opaque(u32(number)) + opaque(opaque(b"folder") + opaque(b"name")) for number in range(5000)]
+    known_names.start(1000)
+    try:
+        known_names.load(b"".join(entries) + b"damaged")
+        kept = b"".join(known_names.dump())
+    finally:
+        known_names.stop()
+    assert len(kept) == 1000 * len(entries[0])
+    assert (entries[0] in kept, entries[-1] in kept) == (False, True)
+
+
+def test_every_operation_that_changes_files_is_described():
+    assert {op for op, row in TABLE.items() if row.changes_files} - DETAILS.keys() == {Op.WRITE}
+
+
+def test_a_search_for_a_user_finds_its_principal_only_where_that_was_not_mapped():
+    query = Query(user_name=b"alice")
+    assert query.matches_but_for_path(record(principal="alice@LAB.TEST"))
+    assert not query.matches_but_for_path(record(principal="alice@OTHER.TEST", uid=65534))
 
 
 def test_a_dead_directory_costs_only_the_names():

@@ -16,7 +16,6 @@ from fusionpy.policy.audit.records import Record, text_of
 from fusionpy.policy.audit.users import UserNames
 from fusionpy.xdr.constants import Access, Flavor, Op, Status
 
-_DENIALS = frozenset({Status.ACCESS, Status.PERM, Status.ROFS, Status.OPENMODE, Status.WRONG_CRED, Status.WRONGSEC})
 _OPERATIONS = {int(op): op.name for op in Op}
 _RESULTS = {int(status): status.name for status in Status}
 _REASONS: dict[int, str] = {
@@ -57,7 +56,7 @@ class Describer:
             return [record]
         record.operation = _OPERATIONS[event.opcode]
         add_details(record, event)
-        if event.status or event.withheld:
+        if event.status or event.is_denial:
             _add_failure(record, event)
         return _with_effects(record, event) if event.has_created or event.has_truncated else [record]
 
@@ -92,7 +91,7 @@ def _add_failure(record: Record, event: Event) -> None:
         record.withheld = [right.name.lower() for right in Access if right & event.withheld]
     if event.who.uid == NO_ID:
         record.reason = "export rules"
-    if event.withheld or event.status in _DENIALS or event.who.uid == NO_ID:
+    if event.is_denial:
         record.event = "denied"
     record.count = event.bytes_read or None
 

@@ -40,6 +40,7 @@ class Event(codec.Record, gc=False):
     nanoseconds: U64
     opcode: U32
     status: U32
+    is_denial: bool
     occasion: U32
     ends_open: bool
     who: Who

@@ -43,7 +43,10 @@ class Query:
             return True
         if self.uid is not None and self.uid in (record.uid, record.claimed_uid):
             return True
-        names = (record.user, record.claimed_user, record.principal)
+        names = [record.user, record.claimed_user, record.principal]
+        # An export's rules refuse a principal before it is mapped to a user.
+        if record.principal and record.uid is None:
+            names.append(record.principal.rpartition("@")[0])
         return any(name and bytes_of(name) == self.user_name for name in names)
 
     def matches_path(self, record: Record) -> bool:

@@ -110,13 +110,15 @@ class Writer:
             anchors.info("the audit log's head is %s", self._announced)
 
     def _collect(self) -> None:
+        # First, so that however busy the server is, a sweep finds room.
+        taken = backlog.take()
         while self._sweeps:
             position = tallies.sweep(*self._sweeps[0], self._sweep_position)
             self._sweep_position = position or 0
             if position is not None:
                 break
             self._sweeps.popleft()
-        taken = backlog.take()
+        taken += backlog.take()
         while self._notes:
             self._pending.append(self._notes.popleft()(self._describer))
         for event in events.decode_all(taken):
