@@ -30,6 +30,8 @@ cdef int enter_export(Request* request, const Export* export) noexcept nogil:
     cdef int status
     if found != NULL:
         status = identify(request)
+        if status == wire.STATUS_ACCESS:
+            request.compound.refused_by = export
         if status:
             return status
     elif export != NULL and not is_offered(request, export):

@@ -12,7 +12,7 @@ from support.audit import having, log_files, read_log, run_audit, wait_for_log, 
 from support.constants import MIB, Op, Share, Status
 from support.delegations import persist
 from support.gss import log_in
-from support.rpc import BOB
+from support.rpc import BOB, User
 from support.server import export
 from support.volumes import frozen, loop_volume
 from support.xdr import bitmap, u32
@@ -273,3 +273,11 @@ def test_kerberos_callers_are_named_and_the_machine_closes_for_them(
         ("denied", "sys", None, None, "bob", "WRONGSEC", None),
         ("close", "krb5p", "alice@LAB.TEST", "alice", None, "OK", 4),
     ]
+
+
+def test_a_caller_whom_no_export_can_take_is_recorded(start_server, new_client, name_service, root, log):
+    name_service.add_user("joiner", User(53000, 53000, tuple(range(60000, 61100))))
+    settings = {"audit": {"directory": str(log)}, "identity": {"groups": "server"}}
+    client = new_client(start_server(export(root, audit="changes"), environment=name_service.environment, **settings))
+    assert client.on(client.handle(root), user=User(53000, 53000)).ending == (Op.PUTFH, Status.ACCESS)
+    wait_for_record(log, event="denied", claimed_user="joiner", path=root)

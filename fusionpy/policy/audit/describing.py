@@ -31,9 +31,9 @@ def time_of(nanoseconds: int) -> datetime:
 
 
 @functools.lru_cache(4096)
-def _origin(who: Who) -> tuple[str, str, str]:
-    address = ipaddress.IPv6Address(who.address)
-    return Flavor(who.flavor).name.lower(), str(address.ipv4_mapped or address), f"{who.client_id:016x}"
+def _origin(flavor: int, packed_address: bytes, client_id: int) -> tuple[str, str, str]:
+    address = ipaddress.IPv6Address(packed_address)
+    return Flavor(flavor).name.lower(), str(address.ipv4_mapped or address), f"{client_id:016x}"
 
 
 class Describer:
@@ -69,7 +69,7 @@ class Describer:
     def _begin(self, who: Who, export_id: int, nanoseconds: int) -> Record:
         """A record that so far says only who, where and when."""
         record = Record(time=time_of(nanoseconds), event="io", port=who.port or None)
-        record.flavor, record.address, record.client = _origin(who)
+        record.flavor, record.address, record.client = _origin(who.flavor, who.address, who.client_id)
         record.export = text_of(self._paths.of_export(export_id))
         if who.uid != NO_ID:
             record.uid, record.gid, record.user = who.uid, who.gid, self._users.name_of(who.uid)

@@ -10,7 +10,7 @@ from fusionpy.xdr.codec import U32, U64, Exactly
 TRANSFER = 0
 
 
-class Who(codec.Record, frozen=True, gc=False):
+class Who(codec.Record, gc=False):
     client_id: U64
     address: Annotated[bytes, Exactly(16)]
     port: U32
