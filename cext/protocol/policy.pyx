@@ -41,7 +41,7 @@ cdef const Terms* terms_for(const Request* request, const Export* export) noexce
 
 
 cdef bint has_terms_of(const Request* request, const Peer* other) noexcept nogil:
-    """Whether every export that would serve the call from the other peer would serve it, as the same user, from this one."""
+    """Whether each export that serves the call from the other peer does so from this one, and as the same user."""
     cdef const Terms* theirs
     cdef const Terms* ours
     cdef size_t index

@@ -13,7 +13,7 @@ from fusionpy._native.support.cursor cimport Bytes, Cursor, get32, get_opaque
 from fusionpy._native.support.jobs cimport Worker
 from fusionpy._native.vfs.access cimport Attempt, make_readable, require_data_access
 from fusionpy._native.vfs.credentials cimport is_acting_as
-from fusionpy._native.vfs.exports cimport Target, copy_target, replace_target
+from fusionpy._native.vfs.exports cimport Export, Target, copy_target, replace_target
 from fusionpy._native.vfs.files cimport READING, WRITING, Direction, FileStatus, change_of, read_file_status
 from fusionpy._native.vfs.rules cimport Terms
 
@@ -103,6 +103,15 @@ cdef int check_found(Request* request, uint32_t share) noexcept nogil:
     return status
 
 
+cdef int require_flavor_of_found(Request* request) noexcept nogil:
+    """A name in a pseudo folder may lead into an export."""
+    cdef const Export* export = request.compound.found.export
+    if export == NULL or export == request.compound.current.export or terms_for(request, export) != NULL:
+        return wire.STATUS_OK
+    request.compound.refused_by = export
+    return wire.STATUS_WRONGSEC
+
+
 cdef int find_open_target(Request* request, Worker* worker) noexcept nogil:
     cdef Compound* compound = &request.compound
     cdef Cursor* call = &request.call
@@ -114,7 +123,7 @@ cdef int find_open_target(Request* request, Worker* worker) noexcept nogil:
     compound.found_share = 0
     compound.found_is_owned = False
     if claim in (wire.CLAIM_BY_NAME, wire.CLAIM_BY_DELEGATED_NAME):
-        status = find_name(request, worker)
+        status = find_name(request, worker) or require_flavor_of_found(request)
         if status:
             return status
     else:

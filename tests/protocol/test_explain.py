@@ -127,13 +127,15 @@ def test_the_command_asks_the_running_server_for_its_settings(start_server, run,
 
 def test_the_command_explains_uids_and_principals_from_a_file(kdc, run, tree, tmp_path, transport):
     file = tmp_path / "server.toml"
-    file.write_text(f"[kerberos]\n[[export]]\npath = '{tree}'\nanonymous_uid = {BOB.uid}\n")
+    file.write_text(f"[kerberos]\n[[export]]\npath = '{tree}'\nanonymous_uid = {BOB.uid}\nhomes = true\n")
     stranger = run("mallory@LAB.TEST", tree / "masked", "--config", file)
     assert stranger[2] == "Flavour: krb5p, read-write"
     assert stranger[3].startswith("User:    anonymous; ")
     assert stranger[4] == "Acts as: bob (51002), group nobody (65534)"
     assert stranger[-1] == f"Write:   denied: {tree}/masked (-rw-r-----): the ACL gives user bob (51002) r--"
-    assert run("alice@LAB.TEST", tree, "--config", file)[3] == "User:    alice (51001), group alice (52001)"
+    alice = run("alice@LAB.TEST", tree / "alice", "--config", file)
+    assert alice[3] == "User:    alice (51001), group alice (52001)"
+    assert alice[5].startswith("Homes:   a user's own folder here is made on first use")
     (tree / "li\nnk").symlink_to("private")
     root = run("0", tree / "li\nnk", "--config", file)
     assert root[4].endswith("because of root_squash")

@@ -250,6 +250,7 @@ def test_wrongsec_comes_from_the_operation_that_the_rfc_names(site, visit, stron
         ((file, save, vault, use, restore), None),
         ((file, save, vault, use, restore, use), 5),
         ((vault, ops.lookup("b-strong")), 2),
+        ((vault, ops.open("b-strong", Share.READ)), 2),
         ((root, ops.lookup("missing")), 2),
         ((root, ops.open("file")), 2),
         ((root, ops.open("file", how=ops.unchecked(mode=0o644))), 2),

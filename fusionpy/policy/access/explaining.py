@@ -1,6 +1,7 @@
 """Follows one user from a client's address to a file, through the checks that the server would make."""
 
 import ipaddress
+import os
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -58,6 +59,8 @@ def explain(config: Config, question: Question) -> Explanation:
         return Explanation(steps, Verdict(False, str(denial)), Verdict(False, str(denial)))
     found = walk(config, export, question.path, caller)
     steps += [("Search", describe(search)) for search in found.searches]
+    if export.homes and _lacks_top_folder(export, question.path):
+        steps.append(("Homes", "a user's own folder here is made on first use; the verdicts are for the tree as it is"))
     write = Verdict(False, "the export is read-only to this client") if terms.read_only else found.write
     return Explanation(steps, found.read, write)
 
@@ -71,6 +74,10 @@ def _export_of(config: Config, path: PurePosixPath) -> Export:
         if path.is_relative_to(export.path):
             return export
     raise _Denied(f"{path} is in no export")
+
+
+def _lacks_top_folder(export: Export, path: PurePosixPath) -> bool:
+    return not os.path.lexists(os.path.join(export.path, *path.relative_to(export.path).parts[:1]))
 
 
 def _offered_terms(config: Config, export: Export, question: Question, steps: list[tuple[str, str]]) -> list[Terms]:
