@@ -147,7 +147,9 @@ cdef int claim_slot(Request* request, Slot* slot, uint32_t sequence) noexcept no
     return wire.STATUS_OK
 
 
-cdef bint admit_connection(const Request* request, Session* session, const Slot* slot, uint32_t sequence) noexcept nogil:
+cdef bint admit_connection(
+    const Request* request, Session* session, const Slot* slot, uint32_t sequence
+) noexcept nogil:
     """RFC 8881 section 2.10.3.1. Call with the session locked."""
     if not session.head.protection.needs_binding:
         bind(session, request.connection.id)

@@ -26,17 +26,19 @@ if TYPE_CHECKING:
 
 logger = throttled_logger(__name__)
 
+# Several, because a plug-in may make one ticket wait: SSSD's hands each PAC to its daemon.
+_THREADS = 4
 _NO_VERIFIER = RpcVerifier(Flavor.NONE, b"")
 # The library's words may quote names from a stranger's token.
 _LONGEST_CAUSE = 400
 
 
 class Authenticator:
-    """Each job of its thread belongs to a parked request, so the request pools bound the queue."""
+    """Each job of its threads belongs to a parked request, so the request pools bound the queue."""
 
-    def __init__(self, acceptor: "Acceptor", thread: Executor) -> None:
+    def __init__(self, acceptor: "Acceptor", threads: Executor) -> None:
         self._acceptor = acceptor
-        self._thread = thread
+        self._threads = threads
         self._table = ContextTable()
         self._setups = self._failures = 0
 
@@ -59,7 +61,7 @@ class Authenticator:
         elif (earlier := self._table.take_unfinished(handle)) is None:
             raise Refusal("it continues a set-up that the server does not know", Gss.NO_CONTEXT)
         step: Established | Unfinished = await asyncio.get_running_loop().run_in_executor(
-            self._thread, self._acceptor.accept, creation.token, earlier
+            self._threads, self._acceptor.accept, creation.token, earlier
         )
         if isinstance(step, Unfinished):
             self._table.keep_unfinished(handle, step, time.monotonic())
@@ -115,10 +117,9 @@ async def authenticating(settings: Kerberos | None) -> AsyncIterator[Authenticat
         yield None
         return
     async with contextlib.AsyncExitStack() as started:
-        # One thread: a ticket takes well under a millisecond, and never the network.
-        thread = started.enter_context(ThreadPoolExecutor(1, "kerberos"))
-        acceptor = await asyncio.get_running_loop().run_in_executor(thread, _open_acceptor, settings.keytab)
-        authenticator = started.enter_context(contextlib.closing(Authenticator(acceptor, thread)))
+        threads = started.enter_context(ThreadPoolExecutor(_THREADS, "kerberos"))
+        acceptor = await asyncio.get_running_loop().run_in_executor(threads, _open_acceptor, settings.keytab)
+        authenticator = started.enter_context(contextlib.closing(Authenticator(acceptor, threads)))
         background = Background()
         started.push_async_callback(background.close)
         background.start(authenticator.keep_time())

@@ -70,7 +70,7 @@ class Creation(NamedTuple):
     token: bytes
 
 
-def send_token(connection: Connection, token: bytes, handle: bytes = b"") -> Creation:
+def token_call(token: bytes, handle: bytes = b"") -> Call:
     call = make_call(0, opaque(token), credential=credential(CONTINUE_INIT if handle else INIT, handle=handle))
 
     def read(reader: Reader) -> Creation:
@@ -80,7 +80,11 @@ def send_token(connection: Connection, token: bytes, handle: bytes = b"") -> Cre
         reader.finish()
         return creation
 
-    return connection.call(replace(call, unseal=read))
+    return replace(call, unseal=read)
+
+
+def send_token(connection: Connection, token: bytes, handle: bytes = b"") -> Creation:
+    return connection.call(token_call(token, handle))
 
 
 class SetupRefused(Exception):

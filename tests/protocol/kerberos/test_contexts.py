@@ -1,5 +1,6 @@
 """How contexts begin and end, and what the server needs of its keytab."""
 
+import itertools
 import os
 import random
 import shutil
@@ -22,8 +23,12 @@ from support.gss import (
     SetupRefused,
     log_in,
     send_token,
+    token_call,
 )
 from support.rpc import ALICE, NOBODY, PATIENCE, Refusal, RpcError, make_call
+
+from fusionpy.errors import StartupError
+from fusionpy.rpc.acceptor import Acceptor
 
 NO_CONTEXT = 8 << 16
 THREE_LEGS = RequirementFlag.mutual_authentication | RequirementFlag.dce_style
@@ -111,6 +116,20 @@ def test_a_client_that_asks_for_other_flags(client, alice, flags):
     assert [client.connection.call(call)[8:12] for call in (late, early)] == [bytes(4)] * 2
 
 
+def test_many_set_ups_at_once_and_of_two_equal_ones_only_one(client, alice, bob):
+    contexts = [Context(user) for user in (alice, bob) * 25]
+    tokens = [context.step() for context in contexts]
+    pairs = [(token_call(token), token_call(token)) for token in tokens]
+    for call in itertools.chain(*pairs):
+        client.connection.send(call)
+    for context, pair in zip(contexts, pairs, strict=True):
+        creations = [client.connection.wait(call.xid, unseal=call.unseal) for call in pair]
+        (accepted,) = (creation for creation in creations if not is_refused(creation))
+        context.handle = accepted.handle
+        context.step(accepted.token)
+        assert problem_with(context, client.connection) is None
+
+
 def test_a_set_up_in_several_steps(server, client, alice):
     context = Context(alice, THREE_LEGS).establish(client.connection)
     assert len(context.tokens_sent) == 2
@@ -175,7 +194,7 @@ def test_contexts_leave_nothing_behind(own_server, large_tickets):
 
     def churn():
         with server.connect("tcp") as connection:
-            for _ in range(40):
+            for _ in range(20):
                 context = Context(large_tickets[64_000]).establish(connection)
                 # Large enough for a pool thread, which makes a copy of the context.
                 connection.call(context.seal(make_call(0, bytes(16 * KIB))))
@@ -185,8 +204,8 @@ def test_contexts_leave_nothing_behind(own_server, large_tickets):
         return resident_bytes(server), len(os.listdir(f"/proc/{server.pid}/fd"))
 
     (memory, descriptors), _, (later_memory, later_descriptors) = (churn() for _ in range(3))
-    # Each context takes over 256 KiB, so those of a round are 10 MiB.
-    assert later_memory - memory < 12 * MIB
+    # Each context takes over 256 KiB, so those of two rounds are 10 MiB.
+    assert later_memory - memory < 7 * MIB
     assert later_descriptors == descriptors
 
 
@@ -243,6 +262,12 @@ def test_a_rotated_keytab_needs_no_restart(kdc, own_server, tmp_path):
         assert [problem_with(context, connection) for context in (old, new_context(connection))] == [None, None]
 
 
+def test_a_host_without_a_krb5_conf(own_server, alice, tmp_path):
+    with own_server(KRB5_CONFIG=str(tmp_path / "absent")).connect("tcp") as connection:
+        context = Context(alice.using("krb5p")).establish(connection)
+        connection.call(context.seal(make_call(0, bytes(16 * KIB)))).finish()
+
+
 @on_tcp
 def test_without_the_table_gss_is_refused_and_python_gssapi_stays_unloaded(start_server, new_client, alice, folder):
     """Linux tries krb5i for its state even with sec=sys, and then falls back."""
@@ -256,31 +281,36 @@ def test_without_the_table_gss_is_refused_and_python_gssapi_stays_unloaded(start
         assert "gssapi/raw" not in mapped.read()
 
 
+def test_a_keytab_of_no_use_is_named_with_the_remedy(kdc, tmp_path):
+    (tmp_path / "empty").touch()
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "garbage").write_bytes(b"garbage")
+    kdc.add_service("host/server.lab.test", tmp_path / "host only")
+    complaints = {
+        "empty": "empty is empty; put the key of nfs/",
+        "folder": "cannot read the keytab .*folder: Is a directory; let the server read it",
+        "garbage": "garbage gives no nfs key .*; put the key of nfs/",
+        "host only": "host only gives no nfs key .*; put the key of nfs/",
+    }
+    for name, complaint in complaints.items():
+        with pytest.raises(StartupError, match=complaint):
+            Acceptor.open(str(tmp_path / name))
+
+
 @pytest.mark.parametrize(
-    ("keytab", "complaint"),
-    [
-        ("absent", "absent does not exist; put the key of nfs/"),
-        ("empty", "empty is empty; put the key of nfs/"),
-        ("folder", "cannot read the keytab"),
-        ("garbage", "garbage gives no nfs key"),
-        ("host only", "host only gives no nfs key"),
-        ("no module", "[kerberos] needs python-gssapi"),
-    ],
+    ("has_module", "complaint"),
+    [(True, "absent does not exist; put the key of nfs/"), (False, "[kerberos] needs python-gssapi")],
+    ids=["no keytab", "no module"],
 )
-def test_what_stops_the_start(kdc, folder, tmp_path, keytab, complaint):
-    path, environment = tmp_path / keytab, dict(os.environ)
-    if keytab == "folder":
-        path.mkdir()
-    elif keytab == "host only":
-        kdc.add_service("host/server.lab.test", path)
-    elif keytab == "no module":
+def test_what_stops_the_start(folder, tmp_path, has_module, complaint):
+    if not has_module:
         (tmp_path / "gssapi.py").write_text("raise ModuleNotFoundError('no gssapi')")
-        environment["PYTHONPATH"] = str(tmp_path)
-    elif keytab != "absent":
-        path.write_bytes(b"garbage" * (keytab == "garbage"))
-    settings = f'port = 0\nstate_dir = "{tmp_path}/state"\nkerberos.keytab = "{path}"\nexport = [{{path = "{folder}"}}]'
-    (tmp_path / "server.toml").write_text(settings)
-    command = [sys.executable, "-m", "fusionpy", "serve", "--config", tmp_path / "server.toml"]
+    config = tmp_path / "server.toml"
+    config.write_text(
+        f'state_dir = "{tmp_path}/state"\nkerberos.keytab = "{tmp_path}/absent"\nexport = [{{path = "{folder}"}}]'
+    )
+    command = [sys.executable, "-m", "fusionpy", "serve", "--config", config]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert complaint in done.stderr

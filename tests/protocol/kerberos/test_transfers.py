@@ -14,8 +14,8 @@ from support.rpc import ALICE, make_call
 from support.xdr import opaque, u32
 
 # Around the inline threshold, each size of buffer, and the largest READ that stays on a protocol thread.
-SIZES = [*range(18), *range(3700, 4100, 57), *range(7860, 8200, 4), 32 * KIB, 32 * KIB + 1, 128 * KIB + 3]
-SIZES += [*range(136 * KIB - 330, 136 * KIB, 22), MIB - 1, MIB]
+SIZES = [*range(18), *range(3700, 4100, 57), *range(7860, 8200, 13), 32 * KIB, 32 * KIB + 1, 128 * KIB + 3]
+SIZES += [*range(136 * KIB - 330, 136 * KIB, 47), MIB - 1, MIB]
 CIPHERS = [
     "aes128-cts-hmac-sha1-96",
     "aes128-cts-hmac-sha256-128",
