@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from fusionpy._native.identity.answers import AnswerTable
 
-Key = TypeVar("Key", bytes, int)
+Key = TypeVar("Key", bound=bytes | int | str)
 Value = TypeVar("Value")
 
 # Short, because NSS often reports a directory that is down as having no such user.
@@ -23,7 +23,7 @@ class Answer(Generic[Value]):
 
 
 class Mirror(NamedTuple):
-    """Where native threads read the answers, and in what form."""
+    """Where native threads read the answers, and in what form. Its keys are bytes or ids."""
 
     table: AnswerTable
     encode: Callable[..., bytes]

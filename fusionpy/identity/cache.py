@@ -44,8 +44,8 @@ class Cache(Generic[Key, Value]):
         on_unknown: Callable[[UnknownAccount], None] = lambda error: None,
     ) -> None:
         self.name = name
-        self._find: Callable[[Key], Value] = find
-        self._answers: Answers[Key, Value] = answers
+        self._find = find
+        self._answers = answers
         self._lane = lane
         self._on_unknown = on_unknown
         self._lookups: dict[Key, _Lookup] = {}
@@ -180,5 +180,5 @@ class Cache(Generic[Key, Value]):
         return self.name.replace("_", " ")
 
 
-def _shown(key: bytes | int) -> str:
+def _shown(key: bytes | int | str) -> str:
     return f"id {key}" if isinstance(key, int) else f"'{printable(key)}'"

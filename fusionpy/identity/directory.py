@@ -33,10 +33,11 @@ class Directory:
     def __init__(self, settings: Identity, domain: str) -> None:
         self._settings = settings
         seconds = settings.cache_seconds
-        # Apart, so that neither a listing's owners nor strangers can hold up the users who are at work.
-        for_callers, for_owners = Lane("callers", 8, 1024), Lane("owners", 4, 8192)
-        self._for_refreshing = Lane("refresh", 4, 8192)
-        self._lanes = (for_callers, for_owners, self._for_refreshing)
+        # Apart, so that neither strangers nor the owners in a listing can hold up the users who are at work.
+        for_callers, refreshing_callers = Lane("callers", 8, 1024), Lane("callers_refresh", 4, _MOST_CALLERS)
+        for_owners, refreshing_owners = Lane("owners", 4, 8192), Lane("owners_refresh", 2, 8192)
+        self._lanes = (for_callers, refreshing_callers, for_owners, refreshing_owners)
+        self._waits_for_names = 0
         self._by_principal: Cache[bytes, Account] = Cache(
             "principals",
             self._find_principal,
@@ -53,10 +54,12 @@ class Directory:
         )
         self.users = Owners(USERS, domain, seconds, for_owners)
         self.groups = Owners(GROUPS, domain, seconds, for_owners)
-        self._caches: tuple[Cache[Any, Any], ...] = (
-            *(self._by_principal, self._by_uid),
-            *(self.users.names, self.users.ids, self.groups.names, self.groups.ids),
-        )
+        # With the lane that refreshes each.
+        self._caches: dict[Cache[Any, Any], Lane] = {
+            self._by_principal: refreshing_callers,
+            self._by_uid: refreshing_callers,
+            **dict.fromkeys((self.users.names, self.users.ids, self.groups.names, self.groups.ids), refreshing_owners),
+        }
         callers.set_group_source(settings.groups)
 
     async def account_of(self, uid: int) -> Account | None:
@@ -83,6 +86,7 @@ class Directory:
 
     async def name_wanted_owners(self) -> None:
         """Those that native operations could not name. Another call may have taken some, so wait for all."""
+        self._waits_for_names += 1
         await self.name_owners(*native_owners.take_wanted())
         await self.users.names.settle()
         await self.groups.names.settle()
@@ -92,7 +96,7 @@ class Directory:
         return sum(cache.flush() for cache in self._caches)
 
     def counters(self) -> dict[str, int]:
-        figures = native_owners.counters()
+        figures = native_owners.counters() | {"identity.waits_for_names": self._waits_for_names}
         for cache in self._caches:
             figures |= {f"identity.{cache.name}.{name}": count for name, count in cache.counters().items()}
         for lane in self._lanes:
@@ -102,12 +106,14 @@ class Directory:
     async def keep_fresh(self) -> None:
         while True:
             await asyncio.sleep(min(1, self._settings.cache_seconds / _SWEEPS_IN_A_LIFETIME))
-            for cache in self._caches:
-                cache.sweep(self._for_refreshing)
+            for cache, lane in self._caches.items():
+                cache.sweep(lane)
 
     def close(self) -> None:
-        for part in (*self._lanes, *self._caches):
-            part.close()
+        for lane in self._lanes:
+            lane.close()
+        for cache in self._caches:
+            cache.close()
 
     def _find_principal(self, principal: bytes) -> Account:
         if _is_machine(principal):
@@ -148,6 +154,8 @@ def _encode(account: Account) -> bytes:
     if len(account.groups) > callers.MOST_GROUPS:
         logger.error(
             "refusing '%s', who is in %d groups; at most %d are possible",
-            *(printable(account.name), len(account.groups), callers.MOST_GROUPS),
+            printable(account.name),
+            len(account.groups),
+            callers.MOST_GROUPS,
         )
     return callers.encode_account(account.uid, account.gid, account.groups)

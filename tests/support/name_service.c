@@ -65,8 +65,9 @@ static int find_user(const char *name, uid_t uid, struct passwd *user, char *buf
     if (error)
         return error;
     FILE *file = open_file("passwd", "re");
-    while (!(error = fgetpwent_r(file, user, buffer, size, found)) && !(name ? is_called(user, name) : user->pw_uid == uid))
-        continue;
+    while (!(error = fgetpwent_r(file, user, buffer, size, found)))
+        if (name ? is_called(user, name) : user->pw_uid == uid)
+            break;
     fclose(file);
     return error == ENOENT ? 0 : error;
 }
@@ -78,8 +79,9 @@ static int find_group(const char *name, gid_t gid, struct group *group, char *bu
     if (error)
         return error;
     FILE *file = open_file("group", "re");
-    while (!(error = fgetgrent_r(file, group, buffer, size, found)) && (name ? strcmp(group->gr_name, name) : group->gr_gid != gid))
-        continue;
+    while (!(error = fgetgrent_r(file, group, buffer, size, found)))
+        if (name ? strcmp(group->gr_name, name) == 0 : group->gr_gid == gid)
+            break;
     fclose(file);
     return error == ENOENT ? 0 : error;
 }

@@ -48,7 +48,7 @@ class NameService:
 
     def add_users(self, users: dict[str, User], email: str = "") -> None:
         for _, members in self._groups.values():
-            members -= users.keys()
+            members.difference_update(users)
         for name, user in users.items():
             self._users[name] = (user.uid, user.gid, email)
             self._groups.setdefault(user.gid, (name, set()))
