@@ -32,7 +32,6 @@ cdef enum:
     MOST_TRANSFERS = 1 << 18
     MOST_FAILURES = 1 << 14
     MOST_IN_BUCKET = 512
-    LONGEST_ARGUMENTS = 1024
     BUCKETS = 1 << 15
     RECENT = 2048
 
@@ -182,7 +181,7 @@ cdef Bytes copy_to(uint8_t* storage, Bytes text) noexcept nogil:
 
 cdef Tally* new_tally(const Event* event) noexcept nogil:
     cdef int64_t bound = MOST_TRANSFERS if event.opcode == TRANSFER else MOST_FAILURES
-    if atomic_get(count_for(event)) >= bound or event.arguments.length > LONGEST_ARGUMENTS:
+    if atomic_get(count_for(event)) >= bound:
         return NULL
     cdef Tally* tally = <Tally*>calloc(1, sizeof(Tally) + event.principal.length + event.arguments.length)
     if tally == NULL:

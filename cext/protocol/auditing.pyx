@@ -25,6 +25,8 @@ cdef enum:
     RESULT_HEADER = 8
     # Of arguments that were refused unread. It is enough for two names.
     UNREAD_ARGUMENTS = 1024
+    # Of those of an operation that failed, which may be as long as a call and hold anything.
+    FAILED_ARGUMENTS = 4096
 
 
 cdef inline bint audits_changes(const Export* export) noexcept nogil:
@@ -166,10 +168,15 @@ cdef uint64_t digest_of(const Request* request, const Event* event) noexcept nog
 
 cdef int fold(Request* request, Worker* worker, Event* event, bint has_done_nothing) noexcept nogil:
     """Record a failure, or count it as a repeat. Return the status that the client gets."""
+    event.arguments.length = min(event.arguments.length, <uint32_t>FAILED_ARGUMENTS)
     event.digest = digest_of(request, event)
     if add_to_tally(worker, event, 0, 1):
         return event.status
     if has_done_nothing and optional_work_must_wait():
+        # It can wait in a tally, while there are any left. Linux cannot read another's file without such an ACCESS.
+        begin_tally(event)
+        if add_to_tally(worker, event, 0, 1):
+            return event.status
         rewind(&request.reply, request.compound.result_at + RESULT_HEADER)
         return wire.STATUS_DELAY
     submit(event)
@@ -205,6 +212,12 @@ cdef inline bint is_denial(int status) noexcept nogil:
     )
 
 
+cdef inline bint may_have_done_part(uint32_t opcode, int status) noexcept nogil:
+    return (opcode == wire.OP_SETATTR and status != wire.STATUS_ROFS) or status in (
+        wire.STATUS_IO, wire.STATUS_NOSPC, wire.STATUS_DQUOT, wire.STATUS_FBIG, wire.STATUS_SERVERFAULT,
+    )
+
+
 cdef int note_failure(Request* request, Worker* worker, int status, bint changes_files) noexcept nogil:
     """A change that failed may have been made in part, so those are recorded as well as denials."""
     cdef const Compound* compound = &request.compound
@@ -215,13 +228,11 @@ cdef int note_failure(Request* request, Worker* worker, int status, bint changes
     if compound.effects.has_created or compound.effects.has_truncated:
         submit(&event)
         return status
-    if event.is_denial:
-        return fold(request, worker, &event, status == wire.STATUS_ROFS or not changes_files)
     # The client tries again after these. And it looks for a file by opening it.
     if status in (wire.STATUS_DELAY, wire.STATUS_GRACE) or (is_open and status == wire.STATUS_NOENT):
         return status
-    if changes_files or (is_open and is_recorded(request, False)):
-        return fold(request, worker, &event, False)
+    if event.is_denial or changes_files or (is_open and is_recorded(request, False)):
+        return fold(request, worker, &event, not may_have_done_part(compound.opcode, status))
     return status
 
 

@@ -356,6 +356,14 @@ def test_a_flood_of_equal_denials_becomes_counts(client, folder, here, file, aud
         assert summary(found, "event", "count") == [("denied", None), ("denied", total - 1)]
 
 
+@pytest.mark.parametrize("length", [3000, 500_000])
+def test_a_huge_name_makes_one_small_record(client, here, records, length):
+    for _ in range(3):
+        assert client.on(here, ops.remove(b"\x01" * length)).status == Status.NAMETOOLONG
+    (record,) = records()
+    assert (record["event"], record["result"], len(str(record)) < 2500) == ("remove", "NAMETOOLONG", True)
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [

@@ -176,7 +176,7 @@ def test_on_a_full_disk_audited_operations_wait_and_nothing_is_lost(
     assert "cannot write the audit log: No space left on device" in server.log
     for operation in (ops.read(0, 1, opened.stateid), ops.write(0, b"x"), ops.open(None), ops.setattr(size=0)):
         assert client.on(file, operation).status == Status.DELAY
-    assert client.on(file, ops.access(), user=BOB).status == Status.DELAY
+    client.on(file, ops.access(), user=BOB).checked()
     assert (root / "file").read_bytes() == b"0123456789"
     client.on(file, ops.getattr("size"), ops.close(opened.stateid)).checked()
     client.on(client.handle(unaudited), ops.create("free")).checked()
@@ -189,6 +189,7 @@ def test_on_a_full_disk_audited_operations_wait_and_nothing_is_lost(
     made += 1 + change_until_held_back(client, client.lookup(here, "after"))
     server.stop()
     assert len(having(read_log(log), event="create")) == made == sum(path.is_dir() for path in root.rglob("*"))
+    assert having(read_log(log), event="denied", path=root / "file", uid=BOB.uid, count=1)
     assert verification(log)[0] == 0
 
 
@@ -221,6 +222,19 @@ def test_a_disk_that_hangs_fills_the_queue_and_never_blocks_the_front_end(small_
         new_client(server).on(here, ops.secinfo("file")).checked()
         assert server.counters()["audit_backlog_bytes"] < 20 << 10
     wait_for_log(log, lambda records: len(having(records, event="create")) == made)
+
+
+def test_a_flood_of_different_failures_leaves_room_for_others(serve, new_client, root, log):
+    server = serve(queue_size="16KiB")
+    client = new_client(server)
+    here, file = client.handle(root), client.handle(root / "file")
+    root.chmod(0o700)
+    with server.holding_the_gil():
+        for number in range(300):
+            assert client.on(here, ops.lookup(str(number)), user=BOB).status == Status.ACCESS
+        client.on(file, ops.read(0, 1)).checked()
+    server.stop()
+    assert {each["path"] for each in having(read_log(log), event="denied")} == {f"{root}/{n}" for n in range(300)}
 
 
 def test_a_server_starts_on_a_full_disk_but_holds_audited_operations_back(small_disk, serve, new_client, root):

@@ -83,7 +83,7 @@ class Describer:
 
     def _path_and_id(self, subject: Subject) -> tuple[str | None, int | None]:
         path = self._paths.of(subject)
-        return text_of(path) if path else None, subject.file_id or None
+        return text_of(path) if path else None, self._paths.id_of(subject)
 
 
 def _add_failure(record: Record, event: Event) -> None:

@@ -12,6 +12,8 @@ from fusionpy.xdr.codec import U32
 from fusionpy.xdr.common import Attributes, bits_of
 from fusionpy.xdr.constants import Attribute, Op, Share
 
+# Of a longer name, which no file can have, a record keeps one byte more.
+_LONGEST_NAME = 255
 _ACCESS = {int(Share.READ): "read", int(Share.WRITE): "write", int(Share.BOTH): "read-write"}
 _TYPES = {
     files.NewDirectory: "folder",
@@ -87,7 +89,7 @@ def _add_attributes(record: Record, attributes: Attributes) -> None:
 
 
 def _inside(folder: str | None, name: bytes) -> str | None:
-    return folder and f"{folder.removesuffix('/')}/{text_of(name)}"
+    return folder and f"{folder.removesuffix('/')}/{text_of(name[: _LONGEST_NAME + 1])}"
 
 
 def _name_in_current(record: Record, event: Event, arguments: files.Name) -> None:
@@ -164,6 +166,6 @@ def add_details(record: Record, event: Event) -> None:
     if event.opcode not in DETAILS:
         return
     record.event, kind, add = DETAILS[event.opcode]
-    # The arguments may be malformed, or cut short if they were refused unread. The record stands without them.
+    # The arguments may be malformed, or cut short after a failure. The record stands without them.
     with contextlib.suppress(codec.DecodeError):
         add(record, event, codec.decode(kind, event.arguments)[0])

@@ -31,6 +31,9 @@ class Paths:
     def of_export(self, export_id: int) -> bytes:
         return self._roots[export_id].served[:-1] or b"/"
 
+    def id_of(self, subject: Subject) -> int | None:
+        return subject.file_id or (_examine(subject, subject.handle) or subject).file_id or None
+
     def of(self, subject: Subject) -> bytes | None:
         """The kernel's answer is the truth, where it has one and the file has one name. Else the last known path."""
         if path := self._certain_path(subject):
