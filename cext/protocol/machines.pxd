@@ -16,4 +16,4 @@ cdef struct SessionHead:
     Entry entry
     Protection protection
 
-cdef bint releases_as_machine(const Request* request, const File* file) noexcept nogil
+cdef bint admit_release(Request* request, const File* file) noexcept nogil

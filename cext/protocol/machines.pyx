@@ -3,7 +3,8 @@
 Their tickets may have ended (RFC 8881 section 18.35.3).
 """
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint8_t, uint32_t
+from libc.string cimport memset
 
 cimport wire
 from fusionpy._native.protocol.model cimport StateidValue
@@ -19,29 +20,38 @@ cdef bint is_machine(const Request* request, const SessionHead* session) noexcep
     )
 
 
-cdef bint releases_as_machine(const Request* request, const File* file) noexcept nogil:
-    """Whether all that follows this PUTFH is a GETATTR at most, and the release of the client's state on the file."""
+cdef bint skip_to_stateid(Cursor* call, uint32_t opcode) noexcept nogil:
+    """Return whether the operation gives up state on a file."""
+    if opcode == wire.OP_CLOSE:
+        get32(call)  # the unused sequence number
+    elif opcode == wire.OP_LOCKU:
+        get64(call)  # the lock's type and the same
+    return opcode in (wire.OP_CLOSE, wire.OP_LOCKU, wire.OP_OPEN_DOWNGRADE, wire.OP_DELEGRETURN)
+
+
+cdef bint admit_release(Request* request, const File* file) noexcept nogil:
+    """Whether the machine follows this PUTFH with a GETATTR at most, and the release of its state on the file."""
     cdef const SessionHead* session = <SessionHead*>request.compound.session
     cdef uint32_t operations_left = request.compound.operation_count - request.compound.operations_done - 1
     cdef Cursor ahead = request.call
+    cdef uint8_t* mask = NULL
+    cdef size_t mask_length = 0
     cdef uint32_t share
     if file == NULL or not is_machine(request, session):
         return False
     cdef uint32_t opcode = get32(&ahead)
     if opcode == wire.OP_GETATTR and operations_left:
-        take(&ahead, 4 * <size_t>get32(&ahead))
+        mask_length = 4 * <size_t>get32(&ahead)
+        mask = take(&ahead, mask_length)
         opcode = get32(&ahead)
         operations_left -= 1
-    if opcode == wire.OP_CLOSE:
-        get32(&ahead)  # the unused sequence number
-    elif opcode == wire.OP_LOCKU:
-        get64(&ahead)  # the lock's type and the same
-    elif opcode not in (wire.OP_OPEN_DOWNGRADE, wire.OP_DELEGRETURN):
+    if operations_left != 1 or not skip_to_stateid(&ahead, opcode):
         return False
     cdef StateidValue stateid = get_stateid(&ahead)
-    return (
-        operations_left == 1
-        and not ahead.failed
-        and session.protection.allowed_operations >> opcode & 1
-        and check_stateid(request, &stateid, file, &share) != wire.STATUS_BAD_STATEID
-    )
+    if ahead.failed or not session.protection.allowed_operations >> opcode & 1:
+        return False
+    cdef int status = check_stateid(request, &stateid, file, &share)
+    if status not in (wire.STATUS_OK, wire.STATUS_OLD_STATEID) and mask != NULL:
+        # The client must learn that its state was revoked, but such a stateid vouches for no file: ask for nothing.
+        memset(mask, 0, mask_length)
+    return status != wire.STATUS_BAD_STATEID

@@ -11,7 +11,7 @@ from fusionpy._native.protocol.context cimport (
     enter_target, examine_current, format_of, may_wait, native_step, require_folder,
 )
 from fusionpy._native.protocol.homes cimport make_home_on_visit, or_make_home
-from fusionpy._native.protocol.machines cimport releases_as_machine
+from fusionpy._native.protocol.machines cimport admit_release
 from fusionpy._native.protocol.model cimport Compound
 from fusionpy._native.protocol.policy cimport export_behind, is_visible, require_flavor, require_flavor_after_put
 from fusionpy._native.support.cursor cimport get32, get_opaque, put32
@@ -38,7 +38,7 @@ cdef inline int put_target(Request* request, Target owned) noexcept nogil:
     cdef Compound* compound = &request.compound
     cdef int status = enter_target(request, owned)
     if status == wire.STATUS_OK and compound.has_wrong_flavor:
-        compound.has_wrong_flavor = not releases_as_machine(request, compound.current.file)
+        compound.has_wrong_flavor = not admit_release(request, compound.current.file)
     return status or require_flavor_after_put(request)
 
 

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 cimport wire
 from fusionpy._native.gss.contexts cimport fingerprint_of
@@ -154,9 +154,12 @@ cdef bint admit_connection(
     if not session.head.protection.needs_binding:
         bind(session, request.connection.id)
         return True
+    if is_bound(session, request.connection.id):
+        return True
     # Linux resends on a new connection before it binds it, and if refused would have the call run a second time.
-    return is_bound(session, request.connection.id) or (
-        request.security.context != NULL and sequence == slot.sequence and is_same_caller(request, slot)
+    return sequence == slot.sequence and is_same_caller(request, slot) and (
+        request.security.context != NULL
+        or memcmp(slot.peer.address, request.connection.peer.address, sizeof(slot.peer.address)) == 0
     )
 
 

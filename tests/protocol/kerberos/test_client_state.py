@@ -5,10 +5,11 @@ import os
 import pytest
 from support import ops
 from support.constants import ExchangeFlag, Op, Share, Status
-from support.delegations import delegate
+from support.delegations import delegate, persist
 from support.lock_ops import lock, locku
 from support.results import CURRENT
-from support.rpc import ALICE, ROOT
+from support.rpc import ALICE, BOB, ROOT
+from support.server import export
 from support.xdr import bitmap, u32
 
 pytestmark = pytest.mark.transports("tcp")
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.transports("tcp")
 ENFORCED = [Op.BIND_CONN_TO_SESSION, Op.EXCHANGE_ID, Op.CREATE_SESSION, Op.DESTROY_SESSION, Op.DESTROY_CLIENTID]
 ALLOWED = [Op.CLOSE, Op.DELEGRETURN, Op.LOCKU, Op.OPEN_DOWNGRADE, Op.FREE_STATEID, Op.TEST_STATEID]
 AS_LINUX = u32(1) + bitmap(ENFORCED) + bitmap([*ALLOWED, Op.WRITE, Op.COMMIT, Op.SECINFO, Op.SECINFO_NO_NAME])
+NOT_BOUND = Status.CONN_NOT_BOUND_TO_SESSION
 RECLAIM = ops.open(claim=ops.claim_previous())
 
 
@@ -108,27 +110,30 @@ def test_a_connection_serves_the_session_only_once_the_machine_has_bound_it(new_
     client = new_machine()
     client.reconnect()
     for user in (ROOT, alice, machine):
-        assert client.compound(user=user).ending == (Op.SEQUENCE, Status.CONN_NOT_BOUND_TO_SESSION)
+        assert client.compound(user=user).ending == (Op.SEQUENCE, NOT_BOUND)
     client.bare(ops.bind_conn_to_session(client.session.id)).checked()
     for user in (ROOT, alice, machine):
         client.compound(user=user).checked()
 
 
-def test_a_users_retry_is_answered_before_its_new_connection_is_bound(new_machine, alice, bob, here):
-    client = new_machine()
+@pytest.mark.parametrize("mount", ["krb5i", "sys"])
+def test_a_users_retry_is_answered_before_its_new_connection_is_bound(new_machine, alice, bob, here, mount):
+    client, (user, another) = new_machine(), (alice, bob) if mount == "krb5i" else (ALICE, BOB)
     operations = (client.sequence(cache=True), ops.putfh(here), ops.create("once"))
-    first = client.bare(*operations, user=alice).checked()
+    first = client.bare(*operations, user=user).checked()
+    client.reconnect(source="127.0.0.2")
+    assert client.bare(*operations, user=user).status == (Status.OK if mount == "krb5i" else NOT_BOUND)
     client.reconnect()
-    assert client.bare(*operations, user=bob).status == Status.CONN_NOT_BOUND_TO_SESSION
-    assert client.bare(*operations, user=alice) == first
-    assert client.compound(user=alice).status == Status.CONN_NOT_BOUND_TO_SESSION
+    assert client.bare(*operations, user=another).status == NOT_BOUND
+    assert client.bare(*operations, user=user) == first
+    assert client.compound(user=user).status == NOT_BOUND
 
 
-@pytest.mark.parametrize("export", ["any flavour", "krb5p only"])
-def test_the_machine_gives_up_a_users_state(server, new_machine, alice, private_file, folder, export):
+@pytest.mark.parametrize("takes", ["any flavour", "krb5p only"])
+def test_the_machine_gives_up_a_users_state(server, new_machine, alice, private_file, folder, takes):
     """As Linux does, whether the mount has sec=sys or another flavour than the machine's krb5i."""
     user, path = alice.using("krb5p"), private_file
-    if export == "any flavour":
+    if takes == "any flavour":
         user, path = ALICE, private_file.rename(folder / "file")
     client = new_machine(backchannel=True)
     handle = handle_as(client, user, path)
@@ -149,6 +154,21 @@ def test_the_machine_returns_a_users_delegation(server, new_machine, alice, mach
     client.user = machine
     client.on(handle, ops.getattr("change"), ops.delegreturn(stateid)).checked()
     server.wait_for(delegations=0)
+
+
+def test_a_revoked_delegation_is_reported_but_shows_no_attributes(
+    start_server, new_machine, kdc, accounts, alice, machine, private_file
+):
+    private = export(private_file.parent, security=["krb5p"])
+    server = start_server(private, kerberos=kdc.settings, environment=accounts.environment, lease=1)
+    client = new_machine(server, backchannel=True)
+    client.user = alice.using("krb5p")
+    handle = client.handle(private_file)
+    stateid = delegate(client, handle)
+    client.user = machine
+    persist(lambda: client.on(handle, ops.write(0, b"x"), user=alice.using("krb5p"))).checked()
+    reply = client.on(handle, ops.getattr("size", "acl"), ops.delegreturn(stateid))
+    assert (reply.results[2].value, reply.ending) == ({}, (Op.DELEGRETURN, Status.DELEG_REVOKED))
 
 
 def test_that_opens_the_export_to_nothing_else(new_machine, alice, bob, machine, private_file):
