@@ -10,9 +10,9 @@ cimport wire
 from fusionpy._native.protocol.auditing cimport note_result, require_log
 from fusionpy._native.protocol.context cimport NativeStep, examine_current
 from fusionpy._native.protocol.model cimport Compound, OperationFunction
-from fusionpy._native.protocol.pacing cimport hold_until_due, pace_call
+from fusionpy._native.protocol.pacing cimport hold_reply, hold_until_due, pace_call
 from fusionpy._native.protocol.policy cimport require_flavor_for_operation
-from fusionpy._native.protocol.requests cimport open_reply, queue_reply, release_call, reserve_reply
+from fusionpy._native.protocol.requests cimport open_reply, queue_reply, reserve_reply
 from fusionpy._native.protocol.security cimport is_for_data_pool, protect_results
 from fusionpy._native.protocol.sessions cimport release_slot
 from fusionpy._native.support.cursor cimport (
@@ -135,7 +135,8 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     if compound.opcode >= OPCODE_LIMIT or not rows[compound.opcode].minor_versions >> compound.minor_version & 1:
         compound.opcode = wire.OP_ILLEGAL
     cdef const Row* row = row_of(compound)
-    cdef int status = reserve_reply(request, worker, RESULT_HEADER + row.reply_bound)
+    cdef int pacing = pace_call(request) if row.needs_file else wire.STATUS_OK
+    cdef int status = pacing if pacing < 0 else reserve_reply(request, worker, RESULT_HEADER + row.reply_bound)
     if status:
         return status
     open_reply(request, False)
@@ -143,11 +144,9 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     put32(&request.reply, wire.STATUS_OK)
     open_reply(request, True)
 
-    status = require_log(request, row.changes_files) or admit(request, row)
+    status = require_log(request, row.changes_files) or admit(request, row) or pacing
     if compound.has_wrong_flavor:
         status = require_flavor_for_operation(request) or status
-    elif status == wire.STATUS_OK and row.needs_file:
-        status = pace_call(request)
     if status == wire.STATUS_OK and row.is_front_end and row.changes_files:
         # A removed folder is stale, where the system calls would say that the name is missing.
         status = examine_current(request, &attempt)
@@ -185,9 +184,7 @@ cdef void rewind_operation(Request* request) noexcept nogil:
 
 cdef void send_reply(Job* job, Worker* worker) noexcept nogil:
     cdef Request* request = <Request*>job
-    if hold_until_due(request):
-        release_call(request)
-    else:
+    if not hold_reply(request):
         queue_reply(request)
 
 

@@ -13,6 +13,7 @@ from fusionpy._native.support.hashing cimport xxhash
 from fusionpy._native.support.linux cimport (
     NANOSECONDS, pthread_mutex_init, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock,
 )
+from fusionpy._native.vfs.credentials cimport NO_ID
 
 cpdef enum Scope:
     USER
@@ -26,9 +27,6 @@ cdef enum:
     METER_WAYS = 4
     # Nanoseconds of unused allowance that a meter saves up. It covers the timers' coarseness.
     BURST = 50000000
-
-# A Linux client on RDMA drops the connection after a wait of 60 s.
-cdef int64_t LONGEST_WAIT = 30 * <int64_t>NANOSECONDS
 
 # A uid, an address or the id of an export's place in the tree, most significant byte first.
 cdef struct Subject:
@@ -126,13 +124,18 @@ cdef inline void set_number(Subject* subject, uint64_t number) noexcept nogil:
     put64(&id, number)
 
 
-cdef int64_t add_to_all(const Request* request, Resource resource, int64_t amount, int64_t now) noexcept nogil:
-    """Each meter is charged as of now, so that one user's wait does not use up the export's future."""
+cdef int64_t charge(const Request* request, Resource resource, int64_t amount, int64_t now) noexcept nogil:
+    """Return the time of the request's turn.
+
+    Each meter is charged as of now, so that one user's wait does not use up the export's future.
+    """
     cdef Subject subjects[SCOPES]
     cdef int64_t turn = 0
+    cdef bint is_anonymous = request.security.context != NULL and request.claimed.uid == NO_ID
     cdef uint32_t scope
     memset(subjects, 0, sizeof(subjects))
-    set_number(&subjects[<int>USER], request.claimed.uid)
+    # Machines close and unlock for their users, so they must not all be one anonymous user.
+    set_number(&subjects[<int>USER], request.security.fingerprint if is_anonymous else request.claimed.uid)
     memcpy(subjects[<int>CLIENT].id, request.connection.peer.address, ID_BYTES)
     set_number(&subjects[<int>EXPORT], request.compound.current.export.node.id)
     for scope in range(SCOPES):
@@ -140,15 +143,6 @@ cdef int64_t add_to_all(const Request* request, Resource resource, int64_t amoun
             subjects[scope].scope = scope
             turn = max(turn, add_to_meter(&subjects[scope], resource, amount, now))
     return turn
-
-
-cdef int64_t charge(const Request* request, Resource resource, int64_t amount, int64_t now) noexcept nogil:
-    """Return the time of the request's turn. If that is too far off, charge nothing and return -1."""
-    cdef int64_t turn = add_to_all(request, resource, amount, now)
-    if turn - now <= LONGEST_WAIT:
-        return turn
-    add_to_all(request, resource, -amount, now)
-    return -1
 
 
 def publish(list new_rules):

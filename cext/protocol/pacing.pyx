@@ -7,8 +7,9 @@ cimport wire
 cimport fusionpy._native.protocol.limits as limits
 from fusionpy._native.protocol.limits cimport BYTES, OPERATIONS, Resource, charge
 from fusionpy._native.protocol.model cimport NO_POOL, Schedule
+from fusionpy._native.protocol.requests cimport release_call
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get
-from fusionpy._native.support.linux cimport CLOCK_MONOTONIC, read_clock
+from fusionpy._native.support.linux cimport CLOCK_MONOTONIC, NANOSECONDS, read_clock
 from fusionpy._native.vfs.outcomes cimport WAIT_FOR_LIMIT
 
 cdef enum:
@@ -16,38 +17,52 @@ cdef enum:
     # How soon waiting requests notice a change of the limits.
     LONGEST_SLEEP_MILLISECONDS = 100
 
+# A call may wait twice, and a Linux client on RDMA drops the connection after 60 s.
+cdef int64_t LONGEST_WAIT = 25 * <int64_t>NANOSECONDS
 cdef int64_t paced_calls = 0
 
 
+cdef inline bint has_bulk_reply(const Request* request) noexcept nogil:
+    return request.reply_pool != NO_POOL or request.pipe != NULL
+
+
 cdef int pay(Request* request, Resource resource, int64_t amount) noexcept nogil:
-    if request.compound.current.export == NULL:
-        return wire.STATUS_OK
+    """Return DELAY, having paid nothing, if the request's turn is further off than it may wait."""
+    cdef bint runs_early = request.call_pool != NO_POOL
+    cdef bint would_hold_buffer = has_bulk_reply(request) or (runs_early and request.compound.opcode == wire.OP_READ)
     cdef int64_t now = read_clock(CLOCK_MONOTONIC)
     cdef int64_t turn = charge(request, resource, amount, now)
-    if turn < 0:
-        return wire.STATUS_DELAY
     if turn <= now:
         return wire.STATUS_OK
+    if would_hold_buffer or turn - now > LONGEST_WAIT:
+        charge(request, resource, -amount, now)
+        return wire.STATUS_DELAY
     atomic_add(&paced_calls, 1)
     request.compound.due_at = max(request.compound.due_at, turn)
-    return WAIT_FOR_LIMIT if request.call_pool == NO_POOL else wire.STATUS_OK
+    return wire.STATUS_OK if runs_early else WAIT_FOR_LIMIT
 
 
-cdef inline bint is_limited(Resource resource) noexcept nogil:
-    return atomic_get(&limits.limited_resources) >> resource & 1
+cdef inline bint is_limited(const Request* request, Resource resource) noexcept nogil:
+    """A caller whose flavour the export refuses has not shown who they are, and must not spend another's allowance."""
+    return (
+        atomic_get(&limits.limited_resources) >> resource & 1
+        and request.compound.current.export != NULL
+        and not request.compound.has_wrong_flavor
+    )
 
 
 cdef int pace_call(Request* request) noexcept nogil:
     """A COMPOUND counts as one operation, at the first that uses a file of an export."""
-    if not is_limited(OPERATIONS) or request.compound.has_paid or request.compound.current.export == NULL:
+    if not is_limited(request, OPERATIONS) or request.compound.has_paid:
         return wire.STATUS_OK
-    request.compound.has_paid = True
-    return pay(request, OPERATIONS, 1)
+    cdef int status = pay(request, OPERATIONS, 1)
+    request.compound.has_paid = status != wire.STATUS_DELAY
+    return status
 
 
 cdef int pace_bytes(Request* request, int64_t count) noexcept nogil:
     """An operation pays once, however often it starts again."""
-    if not is_limited(BYTES) or request.compound.paid_operations > request.compound.operations_done:
+    if not is_limited(request, BYTES) or request.compound.paid_operations > request.compound.operations_done:
         return wire.STATUS_OK
     request.compound.paid_operations = request.compound.operations_done + 1
     return pay(request, BYTES, count)
@@ -82,11 +97,18 @@ cdef Request* take_earliest(Schedule* schedule) noexcept nogil:
     return earliest
 
 
-cdef bint hold_until_due(Request* request) noexcept nogil:
-    """On its protocol thread. Return whether the request must wait, in which case its job runs afterwards."""
-    if request.compound.due_at:
-        add(&request.connection.thread.paced, request)
-    return request.compound.due_at != 0
+cdef void hold_until_due(Request* request) noexcept nogil:
+    """On its protocol thread. Its job runs afterwards."""
+    add(&request.connection.thread.paced, request)
+
+
+cdef bint hold_reply(Request* request) noexcept nogil:
+    """Return whether the reply of a request that ran early now waits. If it cannot, the caller's next ones will."""
+    if not request.compound.due_at or has_bulk_reply(request):
+        return False
+    release_call(request)
+    hold_until_due(request)
+    return True
 
 
 cdef void run_due(ProtocolThread* thread) noexcept nogil:

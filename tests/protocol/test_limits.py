@@ -12,7 +12,9 @@ import time
 import pytest
 from support import ops
 from support.constants import MIB, Status
+from support.gss import log_in
 from support.rpc import ALICE, BOB, User
+from support.xattr_ops import listxattrs
 
 SLOW = {"bandwidth": "64KiB/s"}
 
@@ -21,9 +23,9 @@ SLOW = {"bandwidth": "64KiB/s"}
 def limited(start_server, new_client, exports, new_folder, folder):
     """A server with these limits, a client, and a file of 1 MiB in each of two exports."""
 
-    def start(*limits):
+    def start(*limits, **settings):
         second = new_folder(exports.main)
-        server = start_server(folder, second, limit=list(limits))
+        server = start_server(folder, second, limit=list(limits), **settings)
         client = new_client(server)
         for path in (folder / "file", second / "file"):
             path.write_bytes(b"x" * MIB)
@@ -97,6 +99,29 @@ def test_a_turn_too_far_off_is_refused_and_changes_nothing(limited, folder):
     assert client.on(file, ops.write(0, b"y"), user=ALICE).status == Status.DELAY
     assert (folder / "file").read_bytes() == b"x" * MIB
     client.disconnect()
+    server.stop()
+
+
+@pytest.mark.transports("tcp")
+def test_no_call_waits_with_a_large_buffer(limited):
+    server, client, file, _ = limited({"user": ALICE.uid} | SLOW, {"user": BOB.uid, "operations": 1})
+    assert client.on(file, ops.read(0, MIB), ops.read(0, 1), user=ALICE).status == Status.DELAY
+    assert client.on(file, ops.read(0, MIB), ops.write(0, bytes(MIB // 2)), user=ALICE).status == Status.DELAY
+    pending = [client.send(client.prepare(ops.putfh(file), listxattrs(), slot=n, user=BOB)) for n in range(1, 17)]
+    server.wait_until(lambda counters: counters["paced_calls"] >= len(pending) - 2)
+    server.wait_for(buffers=0)
+    assert server.counters()["requests"] > 0
+    server.stop()
+
+
+@pytest.mark.transports("tcp")
+def test_machines_do_not_share_an_allowance(limited, kdc):
+    server, client, file, _ = limited({"user": "*"} | SLOW, kerberos=kdc.settings)
+    first, second = (log_in(kdc, f"host/node{number}.lab.test", "krb5") for number in (1, 2))
+    run_up_debt(client, file, first)
+    run_up_debt(client, file, second)
+    assert server.counters()["paced_calls"] == 0
+    held(server, client, file, ops.read(0, 1), user=first)
     server.stop()
 
 
