@@ -55,6 +55,9 @@ cdef int apply_answer(Request* request, const Answer* answer) noexcept nogil:
     if request.flavor == wire.FLAVOR_SYS:
         if answer.length:
             take_groups(claimed, <const Credential*>value_in(answer))
+        elif not keeps_client_groups:
+            # Or else removing an account would give back the groups that were taken from it.
+            claimed.group_count = 0
     elif answer.length:
         copy_credential(claimed, <const Credential*>value_in(answer))
     else:

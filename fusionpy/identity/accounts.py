@@ -4,6 +4,7 @@ Each function may wait without limit, and raises UnknownAccount or DirectoryUnre
 and for the look-up threads; the rest of a server asks its `Directory`.
 """
 
+import errno
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,10 +12,10 @@ from typing import TypeVar
 
 from fusionpy._native.identity import nss
 from fusionpy.identity import principals
+from fusionpy.identity.errors import DirectoryAbsent
 from fusionpy.identity.errors import DirectoryUnreachable as DirectoryUnreachable
 from fusionpy.identity.errors import IdentityError as IdentityError
 from fusionpy.identity.errors import UnknownAccount as UnknownAccount
-from fusionpy.identity.principals import Principal
 
 _Entry = TypeVar("_Entry")
 
@@ -54,11 +55,17 @@ def user_by_principal(text: str | bytes, trusted_realms: Collection[str] = ()) -
         raise UnknownAccount(f"auth_to_local in krb5.conf gives no name for '{principal}'")
     if name is not None:
         try:
-            return user_by_name(name)
-        except UnknownAccount:
+            return _user_called(name, may_be_short=is_own)
+        except UnknownAccount as error:
             if name != principal.name:
-                raise UnknownAccount(f"'{principal}' stands for '{name}', and there is no such user") from None
-    return _qualified_user(principal)
+                raise UnknownAccount(f"'{principal}' stands for '{name}', but {error}") from None
+    try:
+        account = _user_called(f"{principal.name}@{principal.realm.lower()}", may_be_short=False)
+    except UnknownAccount:
+        raise UnknownAccount(f"there is no user for '{principal}'") from None
+    if account.uid == 0:
+        raise UnknownAccount(f"'{principal}' would be root, which takes a rule in krb5.conf")
+    return account
 
 
 def find_user(text: str, trusted_realms: Collection[str] = ()) -> Account:
@@ -89,15 +96,12 @@ def group_id(name: str | bytes) -> int:
     return _find(nss.find_group, "group", name)[1]
 
 
-def _qualified_user(principal: Principal) -> Account:
-    """The user under SSSD's fully qualified name. SSSD also finds users by e-mail address, which must not count."""
-    qualified = f"{principal.name}@{principal.realm.lower()}"
-    try:
-        account = user_by_name(qualified)
-    except UnknownAccount:
-        raise UnknownAccount(f"there is no user for '{principal}'") from None
-    if account.name.lower() != qualified.lower() or account.uid == 0:
-        raise UnknownAccount(f"'{principal}' leads to another user, '{account.name}' with uid {account.uid}")
+def _user_called(name: str, may_be_short: bool) -> Account:
+    """SSSD also finds users by e-mail address, which must not count. It may drop the domain from a user's name."""
+    account = user_by_name(name)
+    short_name, is_qualified, _ = name.lower().rpartition("@")
+    if is_qualified and account.name.lower() not in (name.lower(), short_name if may_be_short else None):
+        raise UnknownAccount(f"that leads to another user, '{account.name}'")
     return account
 
 
@@ -119,7 +123,8 @@ def _find(function: Callable[[bytes | int], _Entry | None], kind: str, key: str 
     try:
         entry = function(key if isinstance(key, int) else os.fsencode(key))
     except OSError as error:
-        raise DirectoryUnreachable(f"the directory failed on the {subject}: {error.strerror}") from None
+        failure = DirectoryAbsent if error.errno == errno.ENOENT else DirectoryUnreachable
+        raise failure(f"the directory failed on the {subject}: {error.strerror}") from None
     if entry is None:
         raise UnknownAccount(f"there is no {subject}")
     return entry

@@ -10,7 +10,7 @@ from typing import Generic
 
 from fusionpy.errors import printable
 from fusionpy.identity.answers import Answers, Key, Value
-from fusionpy.identity.errors import DirectoryUnreachable, UnknownAccount
+from fusionpy.identity.errors import DirectoryAbsent, DirectoryUnreachable, UnknownAccount
 from fusionpy.identity.lanes import Lane
 from fusionpy.logs import throttled_logger
 
@@ -48,6 +48,8 @@ class Cache(Generic[Key, Value]):
         self._answers = answers
         self._lane = lane
         self._on_unknown = on_unknown
+        # If not, a source whose service does not run knows nobody.
+        self.needs_every_source = True
         self._lookups: dict[Key, _Lookup] = {}
         # The look-ups that `ask` has met, until they are settled.
         self._awaited: set[_Lookup] = set()
@@ -141,6 +143,8 @@ class Cache(Generic[Key, Value]):
                 return
             error = DirectoryUnreachable("too many look-ups are waiting for the directory")
         self._settle(lookup)
+        if isinstance(error, DirectoryAbsent) and not self.needs_every_source:
+            error = UnknownAccount(str(error))
         if error is None or isinstance(error, UnknownAccount):
             del self._lookups[key]
             self._accept(key, value, error)

@@ -30,7 +30,7 @@ _SWEEPS_IN_A_LIFETIME = 8
 
 
 class Directory:
-    def __init__(self, settings: Identity, domain: str) -> None:
+    def __init__(self, settings: Identity, domain: str, has_kerberos: bool) -> None:
         self._settings = settings
         seconds = settings.cache_seconds
         # Apart, so that neither strangers nor the owners in a listing can hold up the users who are at work.
@@ -50,7 +50,7 @@ class Directory:
             accounts.user_by_uid,
             Answers(seconds, _MOST_CALLERS, Mirror(callers.BY_UID, _encode)),
             for_callers,
-            lambda error: logger.info("a caller keeps the groups that its client sends: %s", error),
+            lambda error: logger.info("the directory gives a caller no groups: %s", error),
         )
         self.users = Owners(USERS, domain, seconds, for_owners)
         self.groups = Owners(GROUPS, domain, seconds, for_owners)
@@ -60,6 +60,9 @@ class Directory:
             self._by_uid: refreshing_callers,
             **dict.fromkeys((self.users.names, self.users.ids, self.groups.names, self.groups.ids), refreshing_owners),
         }
+        # Some hosts list sss in nsswitch.conf and never run it. Where clients are trusted, that must delay nobody.
+        for cache in self._caches:
+            cache.needs_every_source = has_kerberos or settings.groups == "server"
         callers.set_group_source(settings.groups)
 
     async def account_of(self, uid: int) -> Account | None:
@@ -124,7 +127,7 @@ class Directory:
 @contextlib.asynccontextmanager
 async def open_directory(settings: Identity, has_kerberos: bool) -> AsyncIterator[Directory]:
     domain = settings.domain or await asyncio.to_thread(default_domain, has_kerberos)
-    directory, background = Directory(settings, domain), Background()
+    directory, background = Directory(settings, domain, has_kerberos), Background()
     background.start(directory.keep_fresh())
     try:
         yield directory

@@ -1,4 +1,4 @@
-"""The two ways in which a look-up fails. The text is one line that says what was asked."""
+"""The ways in which a look-up fails. The text is one line that says what was asked."""
 
 from fusionpy.errors import printable
 
@@ -14,3 +14,7 @@ class UnknownAccount(IdentityError):
 
 class DirectoryUnreachable(IdentityError):
     """There may be one: the look-up failed, or is taking too long."""
+
+
+class DirectoryAbsent(DirectoryUnreachable):
+    """A source in nsswitch.conf has no service running, and may never have had one."""

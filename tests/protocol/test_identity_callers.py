@@ -48,6 +48,10 @@ def test_many_groups_with_default_settings(start_server, new_client, name_servic
         assert share.ids_of(sent) == (user.uid, user.gid)
         assert share.on(share.top, ops.create("no"), user=in_groups(BOB, 16, 1)).status == Status.ACCESS
     assert name_service.questions.count(f"getpwuid({stranger.uid})") == 1
+    # As on a host that lists sss in nsswitch.conf, and does not run it.
+    with name_service.absent():
+        assert share.ids_of(stranger._replace(uid=70002)) == (70002, stranger.gid)
+        assert share.on(share.top, ops.setattr(owner="someone@nowhere.invalid")).status == Status.BADOWNER
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,12 @@ def test_where_groups_come_from(serve, name_service, groups, short_list, full_li
     files = {"server": share.file("server", gid=TEAM), "client": share.file("client", gid=TEAM + 1)}
     for count, expected in ((15, short_list), (16, full_list)):
         assert {name for name, file in files.items() if share.reads(in_groups(ALICE, count), file)} == expected
-    assert share.reads(in_groups(User(70001, 70001), 1), files["client"])
+    stranger = in_groups(User(70001, 70001), 16)
+    assert share.reads(stranger, files["client"]) == ("client" in full_list)
+    assert share.ids_of(stranger) == stranger[:2]
+    with name_service.absent():
+        status = share.client.on(files["client"], READ, user=in_groups(BOB, 16)).status
+        assert status == (Status.OK if groups == "client" else Status.DELAY)
     assert share.ids_of(in_groups(ALICE, 16)._replace(gid=TEAM)) == (ALICE.uid, TEAM)
 
 

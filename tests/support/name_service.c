@@ -47,6 +47,8 @@ static int receive(const char *function, const char *name, unsigned number)
     }
     while (is_listed("hang", question))
         usleep(10000);
+    if (is_listed("absent", question))
+        return ENOENT;
     return is_listed("fail", question) ? EIO : 0;
 }
 

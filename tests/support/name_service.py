@@ -71,6 +71,10 @@ class NameService:
     def failing(self, *questions: str) -> contextlib.AbstractContextManager[None]:
         return self._fault("fail", questions)
 
+    def absent(self) -> contextlib.AbstractContextManager[None]:
+        """Fail as a module does that finds no socket to its service."""
+        return self._fault("absent", ())
+
     @property
     def questions(self) -> list[str]:
         return os.fsdecode((self._folder / "questions").read_bytes()).split("\n")[:-1]

@@ -14,8 +14,13 @@ from fusionpy.identity.directory import default_domain
 
 UIDS = {"root": 0, "alice": 1001, "host": 1002, "pc$": 1003, "carol@lab.test": 1004, "alice@other.test": 1005}
 UIDS |= {"toor@lab.test": 0, "alice@evil": 1006}
-# What SSSD finds by e-mail address.
-ALIASES = {"mallory@other.test": "alice", "dave@lab.test": "alice", "alice@mail.test": "alice"}
+# What SSSD finds by e-mail address, or in a domain that has short names.
+ALIASES = {
+    "alice@lab.test": "alice",
+    "mallory@other.test": "alice",
+    "dave@lab.test": "alice",
+    "alice@mail.test": "alice",
+}
 
 
 class FakeNss:
@@ -113,6 +118,12 @@ def test_a_trusted_realms_users_have_their_qualified_names(configure):
     assert uid_of("alice@OTHER.TEST", "OTHER.TEST") == UIDS["alice@other.test"]
     for name in ("root", "carol", "mallory"):
         assert uid_of(f"{name}@OTHER.TEST", "OTHER.TEST") is None
+
+
+def test_a_rule_that_gives_qualified_names_does_not_lead_to_an_e_mail_address(configure):
+    configure("auth_to_local = RULE:[1:$1@$0]")
+    assert (uid_of("carol@LAB.TEST"), uid_of("alice@LAB.TEST")) == (1004, 1001)
+    assert uid_of("dave@LAB.TEST") is uid_of("alice@MAIL.TEST", "MAIL.TEST") is None
 
 
 def test_rules_rename_admit_and_leave_out(configure):
