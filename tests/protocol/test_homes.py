@@ -256,6 +256,20 @@ def test_the_audit_log_says_for_whom_it_was_made(site, client):
     assert (record["uid"], record["file_id"], record["result"]) == (user.uid, (root / name).stat().st_ino, "OK")
 
 
+def test_none_is_made_while_the_audit_log_is_full(start_server, new_client, name_service, folder, tmp_path, request):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1,mode=700", "tmpfs", disk], check=True)
+    request.addfinalizer(lambda: subprocess.run(["umount", "--lazy", disk], check=True))
+    (disk / "filler").write_text("takes the only page")
+    settings = {"audit": {"directory": str(disk)}, "environment": name_service.environment}
+    client = new_client(start_server(export(folder, homes=True, audit="changes"), **settings))
+    homes = client.handle(folder)
+    client.on(homes, ops.readdir("type"), user=ALICE).checked()
+    assert client.on(homes, ops.lookup("alice"), user=ALICE).status == Status.DELAY
+    assert os.listdir(folder) == []
+
+
 def test_a_principal_gets_one_only_if_it_is_a_user(start_server, new_client, kdc, name_service, folder):
     server = start_server(export(folder, homes=True), kerberos=kdc.settings, environment=name_service.environment)
     client = new_client(server)

@@ -123,6 +123,16 @@ def test_a_folder_is_carved_out_of_a_project_that_xfs_quota_made(base):
     assert labels(base, base / "top/sub", base / "top/sub/file") == [FOREIGN, NEW, NEW]
 
 
+@pytest.mark.parametrize("is_clearing", [False, True])
+def test_an_interrupted_walk_is_finished_by_the_next(base, is_clearing):
+    label_tree(base / "top" if is_clearing else base, FOREIGN, marked=is_clearing)
+    with opened(base / "top") as top:
+        projects.label(top, projects.NO_PROJECT if is_clearing else NESTED)
+    wanted = projects.NO_PROJECT if is_clearing else NEW
+    label_tree(base / "top", wanted)
+    assert labels(base / "top/sub", base / "top/sub/file") == [wanted, wanted]
+
+
 def test_a_folder_moved_out_of_a_project_is_not_its_top(base):
     label_tree(base / "top", NEW, marked=True)
     assert (is_top(base / "top"), is_top(base / "top/sub")) == (True, False)
