@@ -183,11 +183,11 @@ cdef int exchange_label(int descriptor, unsigned long request, fsxattr* label) e
     return raise_unless_zero(error_number)
 
 
-def read_project(int descriptor):
-    """The project that an open folder hands down, or 0."""
+def read_project(int descriptor, bint is_folder):
+    """The project that an open file is in, or that an open folder hands down. 0 is none."""
     cdef fsxattr label
     exchange_label(descriptor, FS_IOC_FSGETXATTR, &label)
-    return label.fsx_projid if label.fsx_xflags & FS_XFLAG_PROJINHERIT else 0
+    return label.fsx_projid if not is_folder or label.fsx_xflags & FS_XFLAG_PROJINHERIT else 0
 
 
 def write_project(int descriptor, uint32_t project, bint is_folder):

@@ -50,7 +50,7 @@ def set_(path: str, user: str | None, is_folder: bool, size: str | None, files: 
             project, left_out = quotas.limit_folder(limits)
             report.add_folder(quotas.read(kind, project), walking.path_of(folder))
             if left_out:
-                _warn(f"symbolic links and special files that were there are not counted ({left_out} of them)")
+                _warn(f"not counted: {left_out} of the symbolic links, special files and hard links that were there")
     report.show(as_json)
 
 

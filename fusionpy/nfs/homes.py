@@ -59,18 +59,28 @@ def _can_be_named(call: Call, account: Account) -> bool:
 
 async def _provide(service: Service, call: Call, account: Account) -> bool:
     """Return whether the name is there now."""
-    root, name = call.current, os.fsencode(account.name)
-    note_creation = service.audit.expect_creation(call)
+    name = os.fsencode(account.name)
     try:
         # Those who have a home do not queue behind those who are getting one.
-        if await service.workers.run(is_taken, root, name):
-            return True
-        inode = await service.homes.make(root, account)
-    except (OSError, QuotaError) as error:
-        cause = error.strerror if isinstance(error, OSError) else None
-        logger.error("cannot make the home folder of '%s': %s", printable(name), printable(cause or str(error)))
-        return False
+        if not await service.workers.run(is_taken, call.current, name):
+            await _make(service, call, account)
+        return True
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except QuotaError as error:
+        cause = str(error)
+    except NfsError:
+        cause = "its name could not be synced"
+    logger.error("cannot make the home folder of '%s': %s", printable(name), printable(cause))
+    return False
+
+
+async def _make(service: Service, call: Call, account: Account) -> None:
+    root, note_creation = call.current, service.audit.expect_creation(call)
+    failed_syncs = root.failed_syncs
+    inode = await service.homes.make(root, account)
     if inode is not None:
-        note_creation(root, name, inode)
-        logger.info("made the home folder of '%s'", printable(name))
-    return True
+        # Before the sync: the folder is there even if that fails.
+        note_creation(root, os.fsencode(account.name), inode)
+        logger.info("made the home folder of '%s'", printable(account.name))
+        await service.workers.run(root.sync, failed_syncs)

@@ -44,7 +44,10 @@ class Homes:
         await asyncio.to_thread(self._thread.shutdown)
 
     async def make(self, root: Object, account: Account) -> int | None:
-        """Return the new folder's inode number, or None if the name is taken. Raises OSError or QuotaError."""
+        """Return the new folder's inode number, or None if the name is taken. Raises OSError or QuotaError.
+
+        The folder is stable, and its name will be once the root is synced.
+        """
         inode = await asyncio.wrap_future(self._thread.submit(self._make, root, account))
         self.made += inode is not None
         return inode
@@ -89,7 +92,6 @@ class Homes:
                 rename_to_new_name(parent, draft_name, name)
             except FileExistsError:
                 return None
-            os.fsync(parent)
             return os.fstat(draft).st_ino
 
     @contextlib.contextmanager

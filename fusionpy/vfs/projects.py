@@ -21,10 +21,10 @@ _MARK = "trusted.fusionpy.project"
 _MOST_FOLDERS_SEARCHED = 100_000
 
 
-def project_in(folder: int) -> int:
-    """The project that new files in the folder get."""
-    with walking.reopened(folder) as opened:
-        return native.read_project(opened)
+def project_in(file: int, format: int = stat.S_IFDIR) -> int:
+    """For a folder, the project that new files in it get."""
+    with walking.reopened(file) as opened:
+        return native.read_project(opened, format == stat.S_IFDIR)
 
 
 def project_around(folder: int) -> int:
@@ -62,8 +62,9 @@ def label(file: int, project: int, format: int = stat.S_IFDIR) -> None:
 
 
 def label_tree(top: int, project: int) -> int:
-    """Leaves out other projects' trees. Return the number of links and special files, which XFS cannot label.
+    """Leaves out other projects' trees. Return the number of other entries that it could not label.
 
+    Those are symbolic links and special files, which XFS cannot, and files that another project also has a name for.
     Nothing can be moved out of the walk's way: a folder is labelled before it is listed, and from then on XFS lets
     in only what is labelled too.
     """
@@ -73,10 +74,13 @@ def label_tree(top: int, project: int) -> int:
     def is_anothers(folder: int) -> bool:
         return project_in(folder) not in replaced and is_top(folder)
 
+    def is_shared(file: int) -> bool:
+        return os.fstat(file).st_nlink > 1 and project_in(file, stat.S_IFREG) not in (NO_PROJECT, project, *replaced)
+
     label(top, project)
     unlabelled = 0
     for entry, format in walking.descendants(top, leave_out=is_anothers):
-        if format in (stat.S_IFDIR, stat.S_IFREG):
+        if format == stat.S_IFDIR or (format == stat.S_IFREG and not is_shared(entry)):
             label(entry, project, format)
         else:
             unlabelled += 1

@@ -49,6 +49,8 @@ class Site:
         )
 
     def start(self):
+        # An earlier start may have failed half way.
+        self.stop()
         self.server.start()
         self.mounts = {path: mount_export(self.server, path=path) for path in (DATA, HOMES, TEAM)}
 
@@ -193,7 +195,7 @@ def test_a_folder_quota_takes_in_what_is_there_and_gives_it_back(guest, site):
         user=uid,
     )
     outcome = site.quota(f"set {inner} --folder --size 4MiB --json")
-    assert "not counted (1 of them)" in outcome.stderr
+    assert "not counted: 1 of the symbolic links" in outcome.stderr
     (row,) = json.loads(outcome.stdout)["folders"]
     figures = {"used_bytes": 2 * MIB, "max_bytes": 4 * MIB, "used_files": 2, "max_files": None}
     assert row == {"project": row["project"], "path": inner, **figures}

@@ -117,6 +117,18 @@ def test_a_project_inside_keeps_its_tree(base, project, marked):
     assert labels(base / "top", base / "top/sub", base / "top/sub/file") == [NEW, project, project]
 
 
+def test_a_hard_link_takes_no_file_from_another_project(base):
+    label_tree(base / "top", NESTED, marked=True)
+    scratch = base / "scratch"
+    scratch.mkdir()
+    (scratch / "own").touch()
+    for name, file in {"anothers": base / "top/sub/file", "own-again": scratch / "own"}.items():
+        os.link(file, scratch / name)
+    for project in (NEW, projects.NO_PROJECT):
+        assert label_tree(scratch, project) == 1
+        assert labels(scratch / "anothers", scratch / "own") == [NESTED, project]
+
+
 def test_a_folder_is_carved_out_of_a_project_that_xfs_quota_made(base):
     label_tree(base, FOREIGN)
     label_tree(base / "top", NEW)
