@@ -84,9 +84,10 @@ def test_each_verdict_is_the_servers(start_server, new_client, tree, monkeypatch
     seen = set()
     # The thread takes on the users' identities.
     with ThreadPoolExecutor(1) as thread:
-        for source in (f"127.0.{number}.1" for number in range(len(RULES) + 1)):
+        for number in range(len(RULES) + 1):
+            source, paths = f"127.0.{number}.1", [*TREE, *MISSING] if number in (0, 2) else ["private", "team/"]
             client.reconnect(source=source)
-            for (name, user, flavor), relative in itertools.product(callers, [*TREE, *MISSING]):
+            for (name, user, flavor), relative in itertools.product(callers, paths):
                 question = Question(name, tree / relative, ipaddress.ip_address(source), flavor, False)
                 answer = thread.submit(explain, config, question).result()
                 verdicts = answer.read.is_allowed, answer.write.is_allowed

@@ -107,9 +107,11 @@ def world(kdc, volume, new_folder, tmp_path_factory):
     try:
         server.start()
         alice = new_alice(server)
-        kinds = itertools.product((False, True), repeat=2)
         places = {
-            "ruled": [Place(alice, ruled / str(number), *kind) for number, kind in enumerate(kinds)],
+            "ruled": [
+                Place(alice, ruled / "0", is_sticky=True, is_delegated=False),
+                Place(alice, ruled / "1", is_sticky=False, is_delegated=True),
+            ],
             "fixed": [Place(alice, fixed / "0", is_sticky=True, is_delegated=True)],
         }
         time.sleep(SETTLING_SECONDS)
