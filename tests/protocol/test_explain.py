@@ -126,10 +126,12 @@ def test_the_command_asks_the_running_server_for_its_settings(start_server, run,
     assert "give the client's address with --client" in run("carol", tree, *running)
 
 
-def test_the_command_explains_uids_and_principals_from_a_file(kdc, run, tree, tmp_path, transport):
+def test_the_command_explains_uids_and_principals_from_a_file(kdc, name_service, run, tree, tmp_path, transport):
+    # As SSSD would, the directory finds a user by the principal of a realm that is not trusted.
+    name_service.add_user("mallory@OTHER.TEST", User(51004, 52004))
     file = tmp_path / "server.toml"
     file.write_text(f"[kerberos]\n[[export]]\npath = '{tree}'\nanonymous_uid = {BOB.uid}\nhomes = true\n")
-    stranger = run("mallory@LAB.TEST", tree / "masked", "--config", file)
+    stranger = run("mallory@OTHER.TEST", tree / "masked", "--config", file)
     assert stranger[2] == "Flavour: krb5p, read-write"
     assert stranger[3].startswith("User:    anonymous; ")
     assert stranger[4] == "Acts as: bob (51002), group nobody (65534)"
@@ -138,7 +140,8 @@ def test_the_command_explains_uids_and_principals_from_a_file(kdc, run, tree, tm
     assert alice[3] == "User:    alice (51001), group alice (52001)"
     assert alice[5].startswith("Homes:   a user's own folder here is made on first use")
     (tree / "li\nnk").symlink_to("private")
-    root = run("0", tree / "li\nnk", "--config", file)
+    root = run("0", tree / "li\nnk", "--config", file, "--sec", "krb5")
+    assert root[3].endswith("a client's root calls as the machine, which is anonymous")
     assert root[4].endswith("because of root_squash")
     assert root[-1].startswith(rf"Write:   denied: {tree}/li\nnk is a symbolic link to private")
     assert run("mallory", tree, "--config", file) == "fusionpy: there is no user 'mallory'\n"

@@ -136,6 +136,7 @@ def test_a_host_name_becomes_its_addresses(convert):
         ("10.0.0.1(rw,mountpoint)", "", "", "even with nothing mounted"),
         ("10.0.0.1(rw,readonly)", "", "", "the option is unknown"),
         ("10.0.0.1(rw,anonuid=nobody)", "", "", "that is not an id"),
+        ("10.0.0.1(sec=krb5,no_root_squash)", "krb5:ro", "", "machine's principal is anonymous"),
         ("10.0.0.1(rw,async)", "sys:rw", "", "async is left out"),
         ("10.0.0.1(rw,fsid=0)", "sys:rw", "", "must mount the export's whole path"),
         ("10.0.0.0/16(ro) 10.0.0.0/24(rw)", "sys:ro", "", "has no effect for 10.0.0.0/24"),

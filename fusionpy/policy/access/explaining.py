@@ -128,16 +128,32 @@ def _identify(config: Config, user: str, terms: Terms, steps: list[tuple[str, st
 
 
 def _find_account(config: Config, user: str, flavor: Flavor) -> tuple[Account, str]:
+    """With a remark on it, which may be empty."""
+    realms = config.identity.trusted_realms
     if flavor == Flavor.NONE:
         return _ANONYMOUS, "this flavour carries no identity"
+    if flavor in _KERBEROS:
+        return _find_kerberos_account(user, realms)
     try:
-        return accounts.find_user(user, config.identity.trusted_realms), ""
-    except accounts.UnknownAccount as error:
-        if flavor in _KERBEROS and "@" in user:
-            return _ANONYMOUS, str(error)
-        if flavor == Flavor.SYS and user.isascii() and user.isdigit() and len(user) <= 10 and int(user) < NO_ID:
+        return accounts.find_user(user, realms), ""
+    except accounts.UnknownAccount:
+        if user.isascii() and user.isdigit() and len(user) <= len(str(NO_ID)) and int(user) < NO_ID:
             return Account("", int(user), int(user), ()), "not in the directory, so the group is a guess"
         raise
+
+
+def _find_kerberos_account(user: str, realms: tuple[str, ...]) -> tuple[Account, str]:
+    # SSSD also takes a principal for a name, whatever its realm. Its own qualified names are in lower case.
+    is_principal = "@" in user and not user.rpartition("@")[2].islower()
+    try:
+        account = accounts.user_by_principal(user, realms) if is_principal else accounts.find_user(user, realms)
+    except accounts.UnknownAccount as error:
+        if "@" not in user:
+            raise
+        return _ANONYMOUS, str(error)
+    if account.uid == 0:
+        return account, "only with a ticket of its own: a client's root calls as the machine, which is anonymous"
+    return account, ""
 
 
 def _ids(uid: int, gid: int, groups: tuple[int, ...]) -> str:

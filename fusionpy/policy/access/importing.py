@@ -13,7 +13,7 @@ from enum import IntEnum
 from pathlib import PurePosixPath
 
 from fusionpy.config.checks import normal_network, normal_path
-from fusionpy.config.exports import ClientRule, Export
+from fusionpy.config.exports import KERBEROS_FLAVORS, ClientRule, Export
 from fusionpy.policy.access.exports_file import Entry
 from fusionpy.policy.access.grants import Grants, common_to, grants_of
 from fusionpy.rpc.admission import Network, holds
@@ -96,6 +96,8 @@ class _Importer:
                 unknown.append((entry, grants))
                 continue
             grants = self._narrowed(entry, grants, unknown)
+            if any(flavor in KERBEROS_FLAVORS and not grant.root_squash for flavor, grant in grants.items()):
+                self._note(entry, "despite no_root_squash, a root that calls as its machine's principal is anonymous")
             for network in networks:
                 wider = [earlier for earlier in granted if holds(earlier, network)]
                 if not wider:
