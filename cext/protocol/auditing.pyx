@@ -173,7 +173,7 @@ cdef int fold(Request* request, Worker* worker, Event* event, bint has_done_noth
     if add_to_tally(worker, event, 0, 1):
         return event.status
     if has_done_nothing and optional_work_must_wait():
-        # It can wait in a tally, while there are any left. Linux cannot read another's file without such an ACCESS.
+        # It can wait in a tally, while there are any left.
         begin_tally(event)
         if add_to_tally(worker, event, 0, 1):
             return event.status
@@ -237,11 +237,12 @@ cdef int note_failure(Request* request, Worker* worker, int status, bint changes
 
 
 cdef int note_access(Request* request, Worker* worker) noexcept nogil:
+    """Linux asks for every right at once. It refuses reading by itself, but leaves changes for the server to refuse."""
     cdef Cursor result = result_of(request)
-    cdef uint32_t asked = get32(&result)
+    cdef uint32_t asked = get32(&result) & (wire.ACCESS_READ | wire.ACCESS_LOOKUP | wire.ACCESS_EXECUTE)
     cdef uint32_t withheld = asked & ~get32(&result)
     cdef Event event
-    # Linux asks this of every file, and nobody is refused the running of what is no program.
+    # Nobody is refused the running of what is no program.
     if not request.file_status.stat.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH):
         withheld &= ~wire.ACCESS_EXECUTE
     if not withheld:

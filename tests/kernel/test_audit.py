@@ -19,9 +19,12 @@ def test_ordinary_work_leaves_its_records(guest, new_server, mount):
     server = new_server(config=CONFIG)
     root = server.export
     guest.run(f"cd {root}; head -c 5000 /dev/zero >data; echo hidden >secret; chmod 600 secret")
+    guest.run(f"cd {root}; touch kept; mkdir closed")
     server.start()
     work = "cat data data >/dev/null; cp data copy; mv copy moved; chmod 600 moved; echo more >>moved; rm moved"
-    refused = guest.run(f"cd {mount(server).path}; {work}; ! cat secret", user=1001)
+    refused = guest.run(
+        f"cd {mount(server).path}; {work}; ! tee -a kept </dev/null; ! mkdir closed/new; ! cat secret", user=1001
+    )
     assert "Permission denied" in refused.stderr
     text = guest.run(f"until grep -q secret {LOG}/audit-*; do sleep 0.1; done; cat {LOG}/audit-*").stdout
     records = having([json.loads(line) for line in text.splitlines()], uid=1001, address=ADDRESS, flavor="sys")
@@ -45,3 +48,5 @@ def test_ordinary_work_leaves_its_records(guest, new_server, mount):
     ]
     assert len({record["file_id"] for record in of("copy") + of("moved")}) == 1
     assert {record["event"] for record in of("secret")} == {"denied"}
+    refusals = [having(of(name), event="denied") for name in ("data", "kept", "closed/new")]
+    assert [[record["operation"] for record in each] for each in refusals] == [[], ["OPEN"], ["CREATE"]]

@@ -334,7 +334,7 @@ def test_denials_by_an_exports_rules(client, new_client, audited, new_folder):
 
 @pytest.mark.parametrize(
     ("mode", "withheld"),
-    [(0o666, None), (0o644, ["modify", "extend"]), (0o700, ["read", "modify", "extend", "execute"])],
+    [(0o666, None), (0o644, None), (0o700, ["read", "execute"])],
 )
 def test_access_that_withholds_is_a_denial(client, folder, file, records, mode, withheld):
     (folder / "file").chmod(mode)
