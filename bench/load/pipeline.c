@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
 
 enum { RECEIVE_BYTES = 128 << 10, STALL_SECONDS = 120 };
 
@@ -93,9 +94,11 @@ static void receive_replies(Run *run, Pipeline *pipeline) {
 }
 
 // Sends what it can and says what to wait for. Returns the number of calls in flight.
+// Whoever sends first is the likeliest to have a reply by the next poll, so that is left to chance.
 static uint32_t send_and_watch(Pipeline *pipelines, struct pollfd *watched, uint32_t count) {
-    uint32_t in_flight = 0;
-    for (uint32_t index = 0; index < count; index++) {
+    uint32_t in_flight = 0, first = random() % count;
+    for (uint32_t step = 0; step < count; step++) {
+        uint32_t index = (first + step) % count;
         Pipeline *pipeline = &pipelines[index];
         send_calls(pipeline);
         watched[index].fd = pipeline->worker->client.socket;
