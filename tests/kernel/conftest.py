@@ -7,11 +7,11 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import guest_machine
+from support import guest_machine, lab_host
 from support.guest_image import prepare_image
 from support.guest_mount import mount_export
 from support.guest_server import GuestServer
-from support.packages import UnavailableError
+from support.packages import UnavailableError, unpack
 
 
 def pytest_collection_modifyitems(items):
@@ -21,14 +21,20 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.timeout(900))
 
 
-@pytest.fixture(scope="session")
-def guest():
+@contextlib.contextmanager
+def skipped_without(what):
     try:
-        image = prepare_image()
+        yield
     except UnavailableError as error:
         if os.environ.get("CI"):
             raise
-        pytest.skip(f"no guest: {error}")
+        pytest.skip(f"no {what}: {error}")
+
+
+@pytest.fixture(scope="session")
+def guest():
+    with skipped_without("guest"):
+        image = prepare_image()
     with guest_machine.boot(image) as booted:
         yield booted
 
@@ -113,3 +119,16 @@ def folder(server, request):
     name = re.sub(r"\W+", "-", request.node.name).strip("-")
     server.guest.run(f"mkdir -m 1777 {server.export}/{name}")
     return name
+
+
+@pytest.fixture(scope="session")
+def lab_packages(guest):
+    with skipped_without("directory"):
+        return unpack(*lab_host.PACKAGES)
+
+
+@pytest.fixture
+def lab(shared_lab, mount):
+    """The module's `shared_lab`, for one test, with mounts that end with it."""
+    with shared_lab.for_one_test(mount) as lab:
+        yield lab

@@ -5,6 +5,7 @@ import errno
 import hashlib
 import mmap
 import os
+import select
 import sys
 import threading
 import time
@@ -79,6 +80,22 @@ def write_across_pause(path: str, size: int) -> bool:
         drop_cached_pages(file.fileno())
         file.seek(0)
         return file.read() == data
+
+
+def write_until_told(path: str) -> bool:
+    """Appends to one open file, now and then with a sync, until there is input. Then reads it all cold."""
+    blocks = []
+    with open(path, "w+b", buffering=0) as file:
+        while not select.select([sys.stdin], [], [], 0.1)[0]:
+            blocks.append(pattern(len(blocks), 10_001))
+            file.write(blocks[-1])
+            if len(blocks) % 4 == 1:
+                os.fsync(file.fileno())
+                print("synced")
+        os.fsync(file.fileno())
+        drop_cached_pages(file.fileno())
+        file.seek(0)
+        return file.read() == b"".join(blocks)
 
 
 def read_cold(descriptor: int, size: int, accounting: int) -> bytes:
