@@ -34,6 +34,12 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items[:] = [item for item in items if not hasattr(item, "callspec") or item.callspec.params.get("transport", True)]
 
 
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """There is one guest, and one set of the host's shared fixtures."""
+    is_kernel_test = item.path.is_relative_to(Path(__file__).with_name("kernel"))
+    item.add_marker(pytest.mark.xdist_group("guest" if is_kernel_test else "host"))
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """Run each test on every transport, or on those that its `transports` mark names."""
     if "transport" in metafunc.fixturenames:

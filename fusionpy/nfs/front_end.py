@@ -75,7 +75,7 @@ class FrontEnd:
         task.add_done_callback(self._waiting.discard)
 
     async def _run(self, call: Call) -> None:
-        if call.errand == Errand.GSS_CONTROL and self._service.authenticator:
+        if self._service.authenticator and call.errand == Errand.GSS_CONTROL:
             await self._service.authenticator.answer(call, self._service.address_of(call))
             return
         status, length, body = 0, 0, b""

@@ -25,7 +25,8 @@ pytestmark = pytest.mark.timeout(900)
 
 
 def run(*command, cwd="/"):
-    result = subprocess.run(command, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True)
+    # Compiling must not starve the guest, whose tests run meanwhile.
+    result = subprocess.run(["nice", "-n19", *command], cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
