@@ -28,7 +28,7 @@ def test_spread(
     server, workload = servers.get(server_name), WORKLOADS[workload_name]
 
     def one_round() -> Figures:
-        result = generator.run(server, workload, share.data, rounds.seconds * 2 / 3)
+        result = generator.run(server, workload, share.data, rounds.seconds * 3)
         counts = result.client_operations
         assert len(counts) == workload.clients
         spread = (max(counts) - min(counts)) / statistics.mean(counts)
