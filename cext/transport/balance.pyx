@@ -1,4 +1,4 @@
-"""Passes busy connections round the protocol threads, so that a client's share does not depend on its thread.
+"""Evens out the clients' shares: by the order in which a thread serves them, and by passing them round the threads.
 
 Threads differ: one has more busy connections, or shares its core. Each that has several passes one to its neighbour
 at every review: the one that has had least if the neighbour is faster, and else the one that has had most.
@@ -6,7 +6,7 @@ at every review: the one that has had least if the neighbour is faster, and else
 
 from libc.stdint cimport int64_t
 
-from fusionpy._native.protocol.model cimport MAX_WATCHES, Balance, Connection
+from fusionpy._native.protocol.model cimport MAX_WATCHES, Balance, Connection, Watch
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_note
 from fusionpy._native.support.jobs cimport Job, Queue, Worker, pop, push, take_all
 from fusionpy._native.support.linux cimport CLOCK_MONOTONIC, NANOSECONDS, read_clock
@@ -26,7 +26,7 @@ cdef enum:
 
 cdef enum:
     # Calls in one interval. Fewer cost their thread too little to matter.
-    BUSY_CALLS = 8
+    BUSY_CALLS = 2
     # Keeps the rounding of `recent_calls` small.
     SCALE = 256
 
@@ -37,6 +37,23 @@ cdef struct Review:
     Connection* least_served
 
 cdef int64_t moves = 0
+
+
+cdef inline int64_t service_of(const epoll_event* event) noexcept nogil:
+    """The mailbox has no watch, and holds the replies to calls that were taken earlier."""
+    cdef const Watch* watch = <Watch*>event.data.ptr
+    return -1 if watch == NULL else watch.connection.recent_calls + watch.connection.calls_since_review * SCALE
+
+
+cdef void put_least_served_first(epoll_event* events, int count) noexcept nogil:
+    cdef epoll_event event
+    cdef int index, at
+    for index in range(1, count):
+        event, at = events[index], index
+        while at and service_of(&events[at - 1]) > service_of(&event):
+            events[at] = events[at - 1]
+            at -= 1
+        events[at] = event
 
 
 cdef Review review(ProtocolThread* thread, int64_t elapsed) noexcept nogil:
@@ -66,7 +83,7 @@ cdef Connection* choose_leaver(ProtocolThread* thread, int64_t now) noexcept nog
     atomic_note(&own.pace, (3 * own.pace + pace) // 4)
     atomic_note(&own.busy_connections, found.busy_connections)
     atomic_note(&own.reviewed_at, now)
-    if found.busy_connections < 2:
+    if found.busy_connections < 2 or own.neighbour == thread:
         return NULL
     if now - atomic_get(&next.reviewed_at) > STALE_AFTER:
         return found.least_served
@@ -121,8 +138,6 @@ cdef void depart(Connection* connection, ProtocolThread* thread) noexcept nogil:
 cdef void even_out(ProtocolThread* thread) noexcept nogil:
     """Call between turns, after the replies have been flushed and before closed connections are freed."""
     cdef Balance* balance = &thread.balance
-    if balance.neighbour == thread:
-        return
     cdef int64_t now = read_clock(CLOCK_MONOTONIC)
     if balance.leaving == NULL and now >= balance.next_review:
         balance.next_review = now + REVIEW_INTERVAL

@@ -27,7 +27,7 @@ from fusionpy._native.support.linux cimport (
 )
 from fusionpy._native.support.mailbox cimport collect, open_mailbox, post
 cimport fusionpy._native.transport.memory as memory
-from fusionpy._native.transport.balance cimport even_out
+from fusionpy._native.transport.balance cimport even_out, put_least_served_first
 from fusionpy._native.transport.connections cimport close_connection
 from fusionpy._native.transport.polling cimport poll_connections, wait_for_events
 from fusionpy._native.transport.roster cimport allow_transfers, enrol, post_to_holder, strike_off
@@ -112,14 +112,16 @@ cdef void* serve(void* argument) noexcept nogil:
     cdef epoll_event events[EVENTS_PER_BATCH]
     cdef sigset_t signals
     cdef Watch* watch
-    cdef int index
+    cdef int index, count
     cdef long long next_check = 0
     pin_identity()
     # Among them SIGPIPE, which splice cannot be told to hold back.
     sigfillset(&signals)
     pthread_sigmask(SIG_BLOCK, &signals, NULL)
     while not thread.is_stopping or thread.connections != NULL:
-        for index in range(wait_for_events(thread, events, EVENTS_PER_BATCH, milliseconds_to_wait(thread))):
+        count = wait_for_events(thread, events, EVENTS_PER_BATCH, milliseconds_to_wait(thread))
+        put_least_served_first(events, count)
+        for index in range(count):
             watch = <Watch*>events[index].data.ptr
             if watch == NULL:
                 run_all(collect(&thread.mailbox), &thread.worker)
