@@ -21,20 +21,22 @@ NEIGHBOURS = {
 }
 
 
-@pytest.mark.parametrize("workload_name", ["read-1m", "randread-4k"])
+@pytest.mark.parametrize("workload_name", ["read-1m", "randread-4k", "write-1m"])
 def test_spread(
     workload_name: str, server_name: str, rounds: Rounds, share: Share, generator: Generator, servers: ServerPool
 ) -> None:
     server, workload = servers.get(server_name), WORKLOADS[workload_name]
+    files = workload.usual_files(share)
 
     def one_round() -> Figures:
-        result = generator.run(server, workload, share.data, rounds.seconds * 3)
+        share.sync()
+        result = generator.run(server, workload, files, rounds.seconds * 3)
         counts = result.client_operations
         assert len(counts) == workload.clients
         spread = (max(counts) - min(counts)) / statistics.mean(counts)
         return result.transfer_figures() | {"spread_percent": 100 * spread}
 
-    generator.warm_up(server, workload, share.data, rounds.seconds)
+    generator.warm_up(server, workload, files, rounds.seconds)
     rounds.measure(f"spread {workload_name}", one_round)
 
 

@@ -6,7 +6,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-enum { HEADER_ROOM = 8192, FILLER = 0x5a, SETUP_TIMEOUT_SECONDS = 120 };
+enum { HEADER_ROOM = 8192, FILLER = 0x5a, SOCKET_BUFFER_BYTES = 4 << 20, SETUP_TIMEOUT_SECONDS = 120 };
 enum { SUPPORTS_REFERRALS = 0x1, BIND_PRINCIPAL_STATEID = 0x100, PROTECT_NONE = 0 };
 enum { CALLBACK_PROGRAM = 0x40000000, CALLBACK_AUTH_NONE = 0, SEQUENCE_RESULT_BYTES = 36 };
 
@@ -22,7 +22,11 @@ static int connect_to_loopback(uint16_t port) {
     struct sockaddr_in server = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
     struct timeval timeout = {.tv_sec = SETUP_TIMEOUT_SECONDS};
     int connection = socket(AF_INET, SOCK_STREAM, 0), enabled = 1;
-    if (connection < 0 || connect(connection, (struct sockaddr *)&server, sizeof server) ||
+    // Left to the kernel, clients' buffers end up between 0.4 and 16 MiB, and the small ones read at half the rate.
+    int buffer_bytes = SOCKET_BUFFER_BYTES;
+    if (connection < 0 || setsockopt(connection, SOL_SOCKET, SO_RCVBUFFORCE, &buffer_bytes, sizeof buffer_bytes) ||
+        setsockopt(connection, SOL_SOCKET, SO_SNDBUFFORCE, &buffer_bytes, sizeof buffer_bytes) ||
+        connect(connection, (struct sockaddr *)&server, sizeof server) ||
         setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &enabled, sizeof enabled) ||
         setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout))
         fail("cannot connect to 127.0.0.1:%u: %m", port);
