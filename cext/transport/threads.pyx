@@ -36,6 +36,8 @@ from fusionpy._native.vfs.credentials cimport pin_identity
 from fusionpy._native.vfs.pipes cimport close_pipes, open_pipes
 from fusionpy._native.vfs.pools cimport hand_over
 
+from fusionpy._native.vfs.rules import widened
+
 
 cdef extern from "<signal.h>" nogil:
     ctypedef struct sigset_t:
@@ -165,7 +167,7 @@ cdef Connection* new_connection(size_t size, const Transport* transport) except 
 
 cdef Peer peer_at(str address, int port, bint is_rdma) except *:
     cdef Peer peer
-    cdef bytes packed = ipaddress.ip_address(address).packed.rjust(6, b"\xff").rjust(sizeof(peer.address), b"\0")
+    cdef bytes packed = widened(ipaddress.ip_address(address).packed)
     memcpy(peer.address, <char*>packed, sizeof(peer.address))
     peer.port, peer.is_rdma = port, is_rdma
     return peer

@@ -11,12 +11,13 @@ cdef const char* ipv4_prefix = IPV4_PREFIX
 cdef size_t ipv4_prefix_length = len(IPV4_PREFIX)
 
 
-cdef bytes widened(bytes packed, bytes prefix):
+def widened(bytes packed not None, bytes prefix not None=IPV4_PREFIX):
+    """An address as native code holds it: 16 bytes, with IPv4 mapped."""
     return packed if len(packed) == ADDRESS_BYTES else prefix + packed
 
 
 cdef fill_rule(Rule* rule, source):
-    cdef bytes network = widened(source.network.network_address.packed, IPV4_PREFIX)
+    cdef bytes network = widened(source.network.network_address.packed)
     cdef bytes mask = widened(source.network.netmask.packed, b"\xff" * ipv4_prefix_length)
     if len(source.terms) > MAX_FLAVORS:
         raise ValueError("too many flavours")
@@ -64,7 +65,7 @@ cdef const Rule* find_rule(const Rules* rules, const uint8_t* address) noexcept 
 
 def offer(rules, address, bint has_privileged_port):
     """The rule that the server would apply to a client, or None, and those of its terms that the client can use."""
-    cdef bytes packed = widened(address.packed, IPV4_PREFIX)
+    cdef bytes packed = widened(address.packed)
     cdef Rules* block = new_rules(rules)
     cdef const Rule* found = find_rule(block, <const uint8_t*>packed)
     try:

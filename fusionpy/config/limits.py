@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from fusionpy.config.checks import check_number, items, normal_network, normal_path, parse_size
+from fusionpy.config.exports import LARGEST_ID
 from fusionpy.errors import StartupError
 
 EACH = "*"
@@ -13,7 +14,6 @@ SCOPES = ("user", "client", "export")
 MAX_LIMITS = 4096
 # At this rate one transfer of 1 MiB takes 16 s.
 _LOWEST_BANDWIDTH = 64 << 10
-_MAX_UID = 0xFFFFFFFE
 
 
 class Limit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,7 +64,7 @@ def _normal_user(value: object) -> int | str:
     if isinstance(user, str) and user.isascii() and user.isdigit():
         user = int(user[:20])
     if isinstance(user, int):
-        check_number("limit.user", user, 0, _MAX_UID)
+        check_number("limit.user", user, 0, LARGEST_ID)
     elif not isinstance(user, str) or not user or not user.isprintable():
         raise StartupError(f'limit.user: expected a name, a uid or "*", not {value!r}')
     return user

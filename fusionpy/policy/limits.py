@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import PurePosixPath
 
 from fusionpy._native.protocol import limits as native
+from fusionpy._native.vfs.rules import widened
 from fusionpy.background import Background
 from fusionpy.config import Config
 from fusionpy.config.limits import EACH, Limit, distinct_limits
@@ -24,7 +25,6 @@ logger = throttled_logger(__name__)
 _RETRY_SECONDS = 10
 _MOST_NAMES = 8192
 _NUMBER_BYTES = 8
-_IPV4_PREFIX = bytes(10) + b"\xff\xff"
 
 _Rule = tuple[native.Scope, bytes, int, int, int]
 
@@ -34,13 +34,13 @@ class Limits:
 
     def __init__(self, config: Config, uids: Cache[str, int]) -> None:
         self._export_paths = [export.path for export in config.exports]
-        self._limits = {limit.subject: limit for limit in config.limits}
+        self._limits = config.limits
         self._directory = uids
         self._uids: dict[str, int] = {}
         self._publish()
 
-    def all(self) -> list[Limit]:
-        return list(self._limits.values())
+    def all(self) -> tuple[Limit, ...]:
+        return self._limits
 
     def is_in_force(self, limit: Limit) -> bool:
         name = _user_name(limit)
@@ -90,7 +90,7 @@ class Limits:
         return key(one) == key(other)
 
     def _replace(self, limits: list[Limit]) -> None:
-        self._limits = {limit.subject: limit for limit in distinct_limits(limits, self._export_paths)}
+        self._limits = distinct_limits(limits, self._export_paths)
         self._publish()
 
     def _publish(self) -> None:
@@ -128,8 +128,8 @@ def _rule(limit: Limit, uids: Mapping[str, int]) -> _Rule:
         identifier, prefix = b"", 0
     elif scope == "client":
         network = ipaddress.ip_network(subject)
-        mapping = _IPV4_PREFIX if network.version == 4 else b""
-        identifier, prefix = mapping + network.network_address.packed, 8 * len(mapping) + network.prefixlen
+        identifier = widened(network.network_address.packed)
+        prefix = 8 * len(identifier) - network.max_prefixlen + network.prefixlen
     else:
         if isinstance(subject, str):
             subject = uids[subject] if scope == "user" else folder_id(PurePosixPath(subject))

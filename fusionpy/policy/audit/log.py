@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from fusionpy._native.audit import backlog, known_names, tallies
 from fusionpy._native.audit.events import Occasion
 from fusionpy._native.protocol.calls import Call
-from fusionpy._native.vfs.objects import Object, export_roots
+from fusionpy._native.vfs.objects import Object
 from fusionpy.config import Config, Export
 from fusionpy.errors import StartupError
 from fusionpy.identity import accounts
@@ -23,6 +23,7 @@ from fusionpy.policy.audit.paths import Paths, Root
 from fusionpy.policy.audit.records import NewerFormat, Record, text_of
 from fusionpy.policy.audit.users import UserNames
 from fusionpy.policy.audit.writer import Writer, own_record
+from fusionpy.vfs.roots import root_of
 
 logger = logging.getLogger(__name__)
 
@@ -102,18 +103,13 @@ def _start(config: Config, parts: contextlib.ExitStack) -> Writer:
 
 
 def _roots(exports: Sequence[Export]) -> dict[int, Root]:
-    served = {_identity(os.stat(export.path)): os.fsencode(export.path) for export in exports}
+    published = ((export, root_of(export)) for export in exports)
     return {
         root.export_id: Root(
-            os.path.join(served[_identity(os.fstat(root.descriptor))], b""),
-            os.path.join(os.readlink(root.path.encode()), b""),
+            os.path.join(os.fsencode(export.path), b""), os.path.join(os.readlink(root.path.encode()), b"")
         )
-        for root in export_roots()
+        for export, root in published
     }
-
-
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
 
 
 def _user_name(uid: int) -> str | None:
