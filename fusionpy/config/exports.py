@@ -80,6 +80,7 @@ class Export(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"c
     cross_mounts: bool = False
     mount_point: bool | str = False
     inherit_rules: bool = False
+    home_skeleton: bool | str = True
 
     def __post_init__(self) -> None:
         force_setattr(self, "path", normal_path("export.path", self.path))
@@ -104,6 +105,10 @@ class Export(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"c
             force_setattr(self, "home_quota", parse_space("export.home_quota", self.home_quota))
             if not self.homes:
                 raise refusal("export.home_quota", "applies only to home directories; add homes = true")
+        if not isinstance(self.home_skeleton, bool):
+            force_setattr(self, "home_skeleton", normal_path("export.home_skeleton", self.home_skeleton))
+            if not self.homes:
+                raise refusal("export.home_skeleton", "applies only to home directories; add homes = true")
 
     def under(self, rule: ClientRule) -> "Export":
         """The export as the rule's clients have it."""
