@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 
+from fusionpy._native.nfs4.accounting cimport count_copied
 from fusionpy._native.nfs4.references import delegations_of
 
 cimport cython
@@ -262,7 +263,8 @@ cdef class Call:
         return is_audited(self.request())
 
     def note_copied(self, uint64_t length):
-        """For the audit, since the arguments do not show it."""
+        """For the audit and `usage`, since the arguments do not show it."""
+        count_copied(self.request(), length)
         note_effects(self.request(), NULL, NULL, False, False, length)
 
     def await_record(self):

@@ -7,7 +7,7 @@ compound what is done.
 from libc.stdint cimport uint32_t
 
 cimport wire
-from fusionpy._native.nfs4.accounting cimport begin_usage, end_usage, note_operation
+from fusionpy._native.nfs4.accounting cimport begin_timing, end_usage, note_operation
 from fusionpy._native.nfs4.arguments cimport Decoder, arguments_of
 from fusionpy._native.nfs4.auditing cimport hold_for_record, note_result, require_log
 from fusionpy._native.nfs4.changes cimport clear_change, sync_after_batch
@@ -95,7 +95,7 @@ cdef bint run_compound(Request* request, Worker* worker) noexcept nogil:
     if request.call.failed:
         return False
     if atomic_get(&counters.is_kept):
-        begin_usage(request)
+        begin_timing(request)
     compound.status_at = request.reply.at
     put32(&request.reply, wire.STATUS_OK)
     put_opaque(&request.reply, tag.data, tag.length)
@@ -213,7 +213,7 @@ cdef void record_result(Request* request, Worker* worker, int status) noexcept n
     end_operation(compound)
     if compound.opcode < OPCODE_LIMIT:
         add_to_own(&worker.operations[compound.opcode], 1)
-    if compound.usage.began_at and (status or row_of(compound).needs_file):
+    if status or row_of(compound).needs_file:
         note_operation(request, worker, status)
 
 
@@ -250,8 +250,7 @@ cdef void protect_and_send(Job* job, Worker* worker) noexcept nogil:
 cdef void finish(Job* job, Worker* worker) noexcept nogil:
     cdef Request* request = <Request*>job
     cdef Compound* compound = &request.compound
-    if compound.usage.began_at:
-        end_usage(request, worker)
+    end_usage(request, worker)
     release_file(compound.current.file)
     release_file(compound.saved.file)
     release_slot(request)

@@ -1,9 +1,9 @@
-"""What each thread has done, for the metrics and for `top`. Each thread writes only its own counters."""
+"""What each thread has done, for the metrics, `top` and `usage`. Each thread writes only its own counters."""
 
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from fusionpy._native.observe.loads cimport LoadTable, Window, add_call, new_load_table
+from fusionpy._native.observe.loads cimport LoadTable, Window, add_call, add_to_origin, new_load_table
 from fusionpy._native.support.atomics cimport add_to_own, atomic_get, atomic_set
 from fusionpy._native.support.jobs cimport OPCODE_LIMIT
 from fusionpy._native.support.linux cimport (
@@ -37,9 +37,10 @@ cdef struct Totals:
 
 cdef struct ThreadCounters:
     ThreadCounters* next
-    # Guards `loads`, which the front end takes away once for each refresh of `top`.
+    # Guards both tables. The front end takes `loads` away for each refresh of `top`, and `usage` every few seconds.
     pthread_mutex_t lock
     LoadTable* loads
+    LoadTable* usage
     Totals totals
 
 cdef ThreadCounters* all_counters = NULL
@@ -106,6 +107,18 @@ cdef void count_call(Worker* worker, uint32_t opcode, int64_t nanoseconds) noexc
     add_to_own(&histogram.nanoseconds, nanoseconds)
 
 
+cdef void count_usage(Worker* worker, const Origin* origin, const Load* load) noexcept nogil:
+    cdef ThreadCounters* own = counters_of(worker)
+    if own == NULL:
+        return
+    pthread_mutex_lock(&own.lock)
+    if own.usage == NULL:
+        own.usage = new_load_table(THREAD_ROWS, 0)
+    if own.usage != NULL:
+        add_to_origin(own.usage, origin, load)
+    pthread_mutex_unlock(&own.lock)
+
+
 cdef void count_load(Worker* worker, const Origin* origin, Bytes handle, const Load* load) noexcept nogil:
     cdef ThreadCounters* own = counters_of(worker)
     if own == NULL:
@@ -113,7 +126,7 @@ cdef void count_load(Worker* worker, const Origin* origin, Bytes handle, const L
     pthread_mutex_lock(&own.lock)
     # Asked again under the lock, so that nothing is left behind after the last collection.
     if own.loads == NULL and atomic_get(&is_watched):
-        own.loads = new_load_table(THREAD_ROWS)
+        own.loads = new_load_table(THREAD_ROWS, THREAD_ROWS)
     if own.loads != NULL:
         add_call(own.loads, origin, handle, load)
     pthread_mutex_unlock(&own.lock)
@@ -140,7 +153,9 @@ def stop():
     while all_counters != NULL:
         own, all_counters = all_counters, all_counters.next
         free(own.loads)
+        free(own.usage)
         free(own)
+    front_end.counters = NULL
     memset(row_owners, 0, sizeof(row_owners))
 
 
@@ -149,20 +164,34 @@ def set_watched(bint watched):
     atomic_set(&is_kept, watched or has_metrics)
 
 
-def collect(windows):
-    """Add to each window what the threads have counted since the last call."""
-    cdef ThreadCounters* own = first_counters()
+cdef void hand_over(ThreadCounters* own, LoadTable** table, windows):
     cdef LoadTable* taken
     cdef Window window
+    pthread_mutex_lock(&own.lock)
+    taken, table[0] = table[0], NULL
+    pthread_mutex_unlock(&own.lock)
+    if taken != NULL:
+        for window in windows:
+            window.add(taken)
+        free(taken)
+
+
+def collect(windows):
+    """Add to each window what the threads have counted for `top` since the last call."""
+    cdef ThreadCounters* own = first_counters()
     while own != NULL:
-        pthread_mutex_lock(&own.lock)
-        taken, own.loads = own.loads, NULL
-        pthread_mutex_unlock(&own.lock)
-        if taken != NULL:
-            for window in windows:
-                window.add(taken)
-            free(taken)
+        hand_over(own, &own.loads, windows)
         own = own.next
+
+
+def collect_usage():
+    """A window of what the threads have counted for `usage` since the last call."""
+    cdef ThreadCounters* own = first_counters()
+    window = Window()
+    while own != NULL:
+        hand_over(own, &own.usage, (window,))
+        own = own.next
+    return window
 
 
 cdef void add_up(Totals* sums) noexcept nogil:

@@ -15,6 +15,7 @@ cdef struct Load:
     int64_t bytes_read
     int64_t bytes_written
     int64_t nanoseconds
+    int64_t bytes_copied
 
 cdef struct Row:
     Origin origin
@@ -28,6 +29,8 @@ cdef struct RowTable:
     # A hash table of twice the capacity. Each place has a row's number, counting from 1, or 0.
     uint32_t* places
     Row* rows
+    # The one that was added to last, or NULL.
+    Row* last
 
 # One block of memory, for `free`.
 cdef struct LoadTable:
@@ -35,7 +38,8 @@ cdef struct LoadTable:
     RowTable by_origin
     RowTable by_file
 
-cdef LoadTable* new_load_table(size_t capacity) noexcept nogil
+cdef LoadTable* new_load_table(size_t origins, size_t files) noexcept nogil
+cdef void add_to_origin(LoadTable* loads, const Origin* origin, const Load* load) noexcept nogil
 cdef void add_call(LoadTable* loads, const Origin* origin, Bytes handle, const Load* load) noexcept nogil
 
 

@@ -1,5 +1,6 @@
 """Load by origin and by file, in tables of a fixed size. What finds no room counts only towards the total."""
 
+from libc.stdint cimport INT64_MAX
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
 
@@ -18,12 +19,12 @@ cdef uint8_t* carve_table(RowTable* table, uint8_t* memory, size_t capacity) noe
     return <uint8_t*>(table.rows + capacity)
 
 
-cdef LoadTable* new_load_table(size_t capacity) noexcept nogil:
-    """`capacity` is a power of two."""
-    cdef size_t size = sizeof(LoadTable) + 2 * capacity * (2 * sizeof(uint32_t) + sizeof(Row))
+cdef LoadTable* new_load_table(size_t origins, size_t files) noexcept nogil:
+    """Each is a number of rows: a power of two or, if only `add_to_origin` is used, no files."""
+    cdef size_t size = sizeof(LoadTable) + (origins + files) * (2 * sizeof(uint32_t) + sizeof(Row))
     cdef LoadTable* loads = <LoadTable*>calloc(1, size)
     if loads != NULL:
-        carve_table(&loads.by_file, carve_table(&loads.by_origin, <uint8_t*>(loads + 1), capacity), capacity)
+        carve_table(&loads.by_file, carve_table(&loads.by_origin, <uint8_t*>(loads + 1), origins), files)
     return loads
 
 
@@ -32,6 +33,8 @@ cdef inline void add_load(Load* sum, const Load* load) noexcept nogil:
     sum.bytes_read += load.bytes_read
     sum.bytes_written += load.bytes_written
     sum.nanoseconds += load.nanoseconds
+    # Clones move no data, so a client can make this as large as it likes.
+    sum.bytes_copied += min(load.bytes_copied, INT64_MAX - sum.bytes_copied)
 
 
 cdef inline bint is_row_for(const Row* row, const Origin* origin, Bytes handle) noexcept nogil:
@@ -60,14 +63,23 @@ cdef void add_to_row(RowTable* table, const Origin* origin, Bytes handle, const 
         row = &table.rows[place[0] - 1]
         if is_row_for(row, origin, handle):
             add_load(&row.load, load)
+            table.last = row
             return
+
+
+cdef void add_to_origin(LoadTable* loads, const Origin* origin, const Load* load) noexcept nogil:
+    cdef Row* last = loads.by_origin.last
+    add_load(&loads.total, load)
+    if last != NULL and memcmp(&last.origin, origin, sizeof(Origin)) == 0:
+        add_load(&last.load, load)
+    else:
+        add_to_row(&loads.by_origin, origin, Bytes(<const uint8_t*>b"", 0), load)
 
 
 cdef void add_call(LoadTable* loads, const Origin* origin, Bytes handle, const Load* load) noexcept nogil:
     """`handle` is the kernel's, and has no bytes if the call used no file. A file has a row for each user."""
     cdef Origin user
-    add_load(&loads.total, load)
-    add_to_row(&loads.by_origin, origin, Bytes(handle.data, 0), load)
+    add_to_origin(loads, origin, load)
     if handle.length:
         memset(&user, 0, sizeof(user))
         user.uid, user.export_id = origin.uid, origin.export_id
@@ -82,7 +94,7 @@ cdef void add_rows(RowTable* table, const RowTable* more) noexcept nogil:
 
 
 cdef tuple figures_of(const Load* load):
-    return load.calls, load.bytes_read, load.bytes_written, load.nanoseconds
+    return load.calls, load.bytes_read, load.bytes_written, load.nanoseconds, load.bytes_copied
 
 
 cdef tuple describe_origin(const Row* row):
@@ -95,10 +107,10 @@ cdef tuple describe_file(const Row* row):
 
 
 cdef class Window:
-    """The load of all threads over some time. Figures are calls, bytes read, bytes written and nanoseconds."""
+    """The load of all threads over some time. Figures are those of a `Load`, in its order."""
 
     def __cinit__(self):
-        self.loads = new_load_table(WINDOW_ROWS)
+        self.loads = new_load_table(WINDOW_ROWS, WINDOW_ROWS)
         if self.loads == NULL:
             raise MemoryError
 

@@ -17,15 +17,14 @@ from fusionpy.admin.holdings import describe_file
 from fusionpy.admin.view import View
 from fusionpy.errors import StartupError
 from fusionpy.identity.accounts import NO_ID
+from fusionpy.usage.history import weight
 
 MOST_ROWS = 200
-# In ranking, a call weighs as much as moving this many bytes, so that a storm of small calls comes first too.
-BYTES_FOR_A_CALL = 16 << 10
 _MOST_WINDOWS = 8
 _SEARCH_SECONDS = 1
 
 _Key = TypeVar("_Key")
-# Calls, bytes read, bytes written and nanoseconds.
+# Calls, bytes read, bytes written, nanoseconds and bytes copied.
 _Figures = Sequence[int]
 
 
@@ -45,7 +44,7 @@ class LoadMeter:
         machines = _busiest(((address, figures) for _, address, _, _, figures in origins), rows)
         exports = _busiest(((number, figures) for _, _, _, number, figures in origins if number), rows)
         await asyncio.sleep(0)
-        files = heapq.nlargest(rows, window.by_file(), key=lambda row: _weight(row[3]))
+        files = heapq.nlargest(rows, window.by_file(), key=lambda row: weight(row[3]))
         user_names, file_names = await asyncio.gather(
             self._view.user_names(({uid for uid, _ in users} | {uid for _, _, uid, _ in files}) - {NO_ID}),
             self._file_names.find({FileId(number, handle) for number, handle, _, _ in files}, _SEARCH_SECONDS),
@@ -57,7 +56,7 @@ class LoadMeter:
             return {"uid": None if uid == NO_ID else uid, "user": user_names.get(uid)}
 
         def machine(address: bytes) -> dict[str, Any]:
-            return {"address": _address_text(address), "host": host_of(owners_at.get(address, b""))}
+            return {"address": address_text(address), "host": host_of(owners_at.get(address, b""))}
 
         return {
             "seconds": round(seconds, 3),
@@ -87,20 +86,16 @@ class LoadMeter:
             self._windows.remove(window)
 
 
-def _weight(figures: _Figures) -> int:
-    return figures[0] * BYTES_FOR_A_CALL + figures[1] + figures[2]
-
-
 def _busiest(rows: Iterable[tuple[_Key, _Figures]], count: int) -> list[tuple[_Key, _Figures]]:
     groups: defaultdict[_Key, list[_Figures]] = defaultdict(list)
     for key, figures in rows:
         groups[key].append(figures)
     sums = ((key, [sum(column) for column in zip(*group, strict=True)]) for key, group in groups.items())
-    return heapq.nlargest(count, sums, key=lambda row: _weight(row[1]))
+    return heapq.nlargest(count, sums, key=lambda row: weight(row[1]))
 
 
 def _rates(figures: _Figures, seconds: float) -> dict[str, float | None]:
-    calls, read, written, nanoseconds = figures
+    calls, read, written, nanoseconds, _ = figures
     return {
         "calls_per_second": round(calls / seconds, 2),
         "read_bytes_per_second": round(read / seconds),
@@ -109,6 +104,6 @@ def _rates(figures: _Figures, seconds: float) -> dict[str, float | None]:
     }
 
 
-def _address_text(packed: bytes) -> str:
+def address_text(packed: bytes) -> str:
     address = ipaddress.IPv6Address(packed)
     return str(address.ipv4_mapped or address)

@@ -16,10 +16,10 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from fusionpy.admin.load import BYTES_FOR_A_CALL
 from fusionpy.blocking import start_thread
 from fusionpy.cli.node import Answer, failures, rows_of
 from fusionpy.cli.tables import Row, file_text, latency_text, machine_text, size_text, user_text
+from fusionpy.usage.history import BYTES_FOR_A_CALL
 
 _RATES = ("calls_per_second", "read_bytes_per_second", "written_bytes_per_second")
 _BAR_WIDTH = 10

@@ -1,4 +1,4 @@
-_Figures = tuple[int, int, int, int]
+_Figures = tuple[int, int, int, int, int]
 
 class Window:
     def total(self) -> _Figures: ...

@@ -1,0 +1,1 @@
+"""What users, clients and exports have used, kept over restarts."""
