@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from fusionpy.admin.health import Health
 from fusionpy.admin.metrics import ServerCollector
+from fusionpy.admin.usage import UsageRecorder
 from fusionpy.admin.view import View
 from fusionpy.admin.web import Response, WebServer
 from fusionpy.config.server import Metrics
@@ -60,15 +61,17 @@ class _Shared(Generic[_Result]):
 
 
 @contextlib.asynccontextmanager
-async def exporting(settings: Metrics, view: View, health: Health, version: str) -> AsyncIterator[list[dict[str, Any]]]:
+async def exporting(
+    settings: Metrics, view: View, health: Health, usage: UsageRecorder, version: str
+) -> AsyncIterator[list[dict[str, Any]]]:
     """Gives the addresses and ports on which it listens."""
     checks = _Shared(health.check)
     registry, process = CollectorRegistry(), CollectorRegistry()
-    registry.register(ServerCollector(view, version, lambda: checks.last))
+    registry.register(ServerCollector(view, usage, version, lambda: checks.last))
     ProcessCollector(registry=process)
 
     async def metrics_page() -> Response:
-        await asyncio.wait([checks.start()], timeout=_HEALTH_TIMEOUT_SECONDS)
+        await asyncio.gather(asyncio.wait([checks.start()], timeout=_HEALTH_TIMEOUT_SECONDS), usage.refresh())
         # It counts the descriptors in /proc, of which there may be hundreds of thousands.
         of_process = await asyncio.to_thread(generate_latest, process)
         return Response(HTTPStatus.OK, generate_latest(registry) + of_process, _TEXT_FORMAT)

@@ -1,4 +1,4 @@
-"""The Prometheus metrics. Their names are public. A label's values come from the protocol or the configuration."""
+"""The Prometheus metrics. Their names are public. Every label has a bounded set of values."""
 
 import itertools
 import time
@@ -10,7 +10,9 @@ from prometheus_client.registry import Collector
 
 from fusionpy._native.observe.counters import BUCKET_BOUNDS, Summary
 from fusionpy.admin.status import delegations_by_kind, describe_pools
+from fusionpy.admin.usage import UsageRecorder
 from fusionpy.admin.view import TRANSPORT_NAMES, View
+from fusionpy.identity.accounts import NO_ID
 from fusionpy.xdr.constants import Op, Status
 
 # Each is its metric's name, the counter that it shows and its help.
@@ -42,6 +44,12 @@ _COUNTERS = (
     ("audit_dropped_events", "audit_dropped", "Audit events that were lost."),
     ("kerberos_failures", "gss_failed_setups", "Kerberos tickets that were refused."),
 )
+# In the order of the usage history's figures.
+_USER_COUNTERS = (
+    ("user_operations", "Calls on an export, by each of the users who were active last."),
+    ("user_read_bytes", "File data that each of those users has read."),
+    ("user_written_bytes", "File data that each of those users has written."),
+)
 _BUCKETS = (*(str(bound / 1e6) for bound in BUCKET_BOUNDS), "+Inf")
 _ALWAYS_TIMED = (Op.READ, Op.WRITE, Op.COMMIT)
 
@@ -72,8 +80,11 @@ def _labelled(figures: Mapping[str, float]) -> _Samples:
 class ServerCollector(Collector):
     """Collect on the front end."""
 
-    def __init__(self, view: View, version: str, last_health: Callable[[], dict[str, Any] | None]) -> None:
+    def __init__(
+        self, view: View, usage: UsageRecorder, version: str, last_health: Callable[[], dict[str, Any] | None]
+    ) -> None:
         self._view = view
+        self._usage = usage
         self._version = version
         self._last_health = last_health
 
@@ -83,6 +94,7 @@ class ServerCollector(Collector):
         yield _gauge("build_info", "The release that runs.", "version", [([self._version], 1)])
         yield from _operations(counters, summary)
         yield from self._bytes(summary)
+        yield from _users(self._usage)
         yield _durations(summary)
         yield from self._network()
         yield from _pools(describe_pools(counters))
@@ -129,6 +141,17 @@ def _operations(counters: dict[str, int], summary: Summary) -> Iterator[Metric]:
     failures = summary.failures()
     by_name = {status.name: failures[status] for status in Status if status}
     yield _counter("errors", "NFS operations that ended with a status other than OK.", "status", _labelled(by_name))
+
+
+def _users(usage: UsageRecorder) -> Iterator[Metric]:
+    users = [
+        ([str(uid), usage.name_of(uid) or str(uid)], figures)
+        for uid, figures in usage.recent_users.items()
+        if uid != NO_ID
+    ]
+    for index, (name, text) in enumerate(_USER_COUNTERS):
+        yield _counter(name, text, "uid user", ((labels, figures[index]) for labels, figures in users))
+    yield _gauge("usage_failing", "1 while usage cannot be stored.", "", [((), bool(usage.failure))])
 
 
 def _durations(summary: Summary) -> Metric:

@@ -10,11 +10,12 @@ from fusionpy.admin.control import Command
 from fusionpy.admin.files import FileNames
 from fusionpy.admin.health import DEFAULT_SECONDS, Health
 from fusionpy.admin.status import describe_server
+from fusionpy.admin.usage import UsageRecorder
 from fusionpy.admin.view import View
 
 
 @contextlib.asynccontextmanager
-async def watching(view: View, version: str) -> AsyncIterator[dict[str, Command]]:
+async def watching(view: View, usage: UsageRecorder, version: str) -> AsyncIterator[dict[str, Command]]:
     """Enter once the threads run, and leave before they stop."""
     started_at = time.monotonic()
     health, file_names = Health(view), FileNames(view)
@@ -53,13 +54,14 @@ async def watching(view: View, version: str) -> AsyncIterator[dict[str, Command]
             # It loads prometheus-client, which would add to every other server's start.
             from fusionpy.admin.exporter import exporting
 
-            metrics_addresses += await parts.enter_async_context(exporting(settings, view, health, version))
+            metrics_addresses += await parts.enter_async_context(exporting(settings, view, health, usage, version))
         yield {
             "status": status,
             "health": check_health,
             "clients": list_clients,
             "evict": evict,
             "top": top,
+            "usage": usage.unsaved,
             "opens": listing("opens", holdings.all_opens, holdings.all_opens),
             "locks": listing("locks", holdings.all_locks, holdings.possible_locks),
         }

@@ -21,10 +21,11 @@ from fusionpy.cli.reload import reload
 from fusionpy.cli.serve import serve
 from fusionpy.cli.status import health, status
 from fusionpy.cli.top import top
+from fusionpy.cli.usage import usage
 from fusionpy.errors import StartupError, printable
 
 _RUNNING = [serve, reload, bench, config, explain, identity, limit, audit, quota]
-_WATCHING = [doctor, status, health, top, clients, opens, locks, evict]
+_WATCHING = [doctor, status, health, top, usage, clients, opens, locks, evict]
 
 
 @click.group(
@@ -44,8 +45,8 @@ def main() -> NoReturn:
     except StartupError as error:
         _fail(str(error), 1)
     except click.UsageError as error:
-        usage = error.ctx.command_path if error.ctx else "fusionpy"
-        _fail(f"{error.format_message().removesuffix('.')} (see '{usage} --help')", error.exit_code)
+        name = error.ctx.command_path if error.ctx else "fusionpy"
+        _fail(f"{error.format_message().removesuffix('.')} (see '{name} --help')", error.exit_code)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except click.Abort:

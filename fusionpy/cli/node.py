@@ -48,7 +48,13 @@ def volumes() -> dict[str, str]:
     return found
 
 
-def ask_all(state_dir: str | None, command: str, arguments: Mapping[str, object], seconds: float = 0) -> list[Answer]:
+def ask_all(
+    state_dir: str | None,
+    command: str,
+    arguments: Mapping[str, object],
+    seconds: float = 0,
+    ask: Callable[[str, str, Mapping[str, object]], Any] = ask,
+) -> list[Answer]:
     """There is always at least one answer. `seconds` is how long the command may take on a server that is well."""
     try:
         names = {directory: name for name, directory in volumes().items()}

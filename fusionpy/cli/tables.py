@@ -1,6 +1,8 @@
 """Plain tables, and the words for what is in them. The server has made every name printable."""
 
-from collections.abc import Callable, Mapping, Sequence
+import csv
+import io
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from fusionpy.cli.quota_report import format_size
@@ -24,6 +26,20 @@ def table(columns: Columns, rows: Sequence[Row]) -> list[str]:
         gaps = ((cell, " " * (width - cell_len(cell))) for cell in cells)
         aligned.append([gap + cell if heading.startswith(">") else cell + gap for cell, gap in gaps])
     return ["  ".join(cells).rstrip(" ") for cells in zip(*aligned, strict=True)]
+
+
+def csv_lines(fields: Sequence[str], rows: Sequence[Row], names: Collection[str]) -> list[str]:
+    """The fields in `names` hold printable text that users chose, which must stay text in a spreadsheet."""
+    output = io.StringIO()
+    writer = csv.DictWriter(output, fields, extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows({**row, **{name: _cell_text(row[name]) for name in names if row.get(name)}} for row in rows)
+    return output.getvalue().splitlines()
+
+
+def _cell_text(name: str) -> str:
+    """No formula or number begins with a letter. In many countries a semicolon begins a new cell."""
+    return ("" if name[0].isalpha() or name[0] == "/" else "'") + name.replace(";", r"\x3b")
 
 
 def counted(count: int, noun: str) -> str:

@@ -15,6 +15,7 @@ from fusionpy._native.observe import counters
 from fusionpy._native.transport import threads, verbs_devices
 from fusionpy._native.vfs import change_attribute, credentials, durability, eviction, files, handles, pools, windows
 from fusionpy.admin import control
+from fusionpy.admin.usage import recording_usage
 from fusionpy.admin.watching import watching
 from fusionpy.audit.log import AuditLog, running_audit
 from fusionpy.background import Background
@@ -65,6 +66,8 @@ class Server:
         self._reloader: Reloader | None = None
         self._endpoints: list[Endpoint] = []
         self._rdma_gaps: list[endpoints.RdmaGap] = []
+        # By id, with those that a reload has removed, whose usage may be still to collect.
+        self._export_paths: dict[int, bytes] = {}
 
     async def __aenter__(self) -> Self:
         if not _running.acquire(blocking=False):
@@ -147,6 +150,10 @@ class Server:
         front_end = FrontEnd(self._service, self._on_message)
         front_end.start()
         started.callback(front_end.stop)
+        view = view_of(lambda: self.config, self._service, self._served, self._listeners, self._arrivals)
+        counters.start(config.metrics is not None)
+        started.callback(counters.stop)
+        usage = await started.enter_async_context(recording_usage(view, self._export_paths))
         await self._start_threads(started, descriptors)
 
         started.push_async_callback(self._arrivals.close)
@@ -157,9 +164,8 @@ class Server:
         await started.enter_async_context(endpoints.kept_open(config, self._listeners))
         self._reloader = Reloader(self, self._served, self._service, limits, self._arrivals)
         host_names.changing = self._reloader.renaming
-        view = view_of(lambda: self.config, self._service, self._served, self._listeners, self._arrivals)
         commands = commands_for(view, self._service, limits, self.reload)
-        commands |= await started.enter_async_context(watching(view, fusionpy.__version__))
+        commands |= await started.enter_async_context(watching(view, usage, fusionpy.__version__))
         await started.enter_async_context(control.answering(config.state_dir, commands))
         started.push_async_callback(self._reloader.close)
         background = Background()
@@ -194,7 +200,13 @@ class Server:
         _watch_for_local_changes()
         started.callback(change_attribute.stop)
         started.push_async_callback(asyncio.to_thread, eviction.close_all)
-        self._served = Served(self.config.lease, store.export_id)
+
+        def export_id(path: bytes, root_handle: bytes) -> int:
+            number = store.export_id(path, root_handle)
+            self._export_paths[number] = path
+            return number
+
+        self._served = Served(self.config.lease, export_id)
         started.callback(self._served.close)
         layout = await asyncio.to_thread(lay_out, self.config)
         self._served.publish(await asyncio.to_thread(self._served.draft, layout, self.config.referrals))
@@ -205,8 +217,6 @@ class Server:
         near_cores = frozenset(core for place in places if place for core in place.cores)
         has_rdma = bool(await asyncio.to_thread(verbs_devices.refresh))
         windows.set_bound(await asyncio.to_thread(lambda: hot_memory.bound(self.config, Process.this_one())))
-        counters.start(self.config.metrics is not None)
-        started.callback(counters.stop)
         started.push_async_callback(_stop_threads, self._service.audit)
         try:
             pools.start(sizes.data, sizes.metadata, near_cores)
