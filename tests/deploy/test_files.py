@@ -1,12 +1,16 @@
 """What can be checked of the files in deploy/ without running them, and the README's first command."""
 
+import os
 import re
 import signal
 import subprocess
+import sys
 
+import click
 import psutil
 from support import pages, service
 
+from fusionpy import cli
 from guest import CHECKOUT
 
 DEPLOY = CHECKOUT / "deploy"
@@ -20,6 +24,24 @@ def test_systemd_accepts_the_unit_without_a_warning(host):
 
 def test_scripts_pass_shellcheck():
     subprocess.run(["shellcheck", DEPLOY / "install", DEPLOY / "soft-roce"], check=True)
+
+
+def test_manual_has_every_command_and_option_word_for_word(tmp_path):
+    subprocess.run([sys.executable, DEPLOY / "write_manual.py", tmp_path], check=True)
+
+    def check(name, command):
+        line = ["man", "--warnings", "--local-file", tmp_path / f"{name}.1"]
+        shown = subprocess.run(line, capture_output=True, text=True, check=True, env=os.environ | {"MANWIDTH": "2000"})
+        assert shown.stderr == ""
+        options = [option for option in command.params if isinstance(option, click.Option) and not option.hidden]
+        inner = {key: each for key, each in getattr(command, "commands", {}).items() if not each.hidden}
+        texts = [command.help, *(text for option in options for text in (*option.opts, option.help or ""))]
+        for text in (*texts, *(each.get_short_help_str(1000) for each in inner.values())):
+            assert " ".join(text.replace("\b", "").split()) in " ".join(shown.stdout.split()), name
+        for key, each in inner.items():
+            check(f"{name}-{key}", each)
+
+    check("fusionpy", cli.command)
 
 
 def test_container_gets_the_units_capabilities():

@@ -29,6 +29,21 @@ def test_bad_command_is_refused_and_changes_nothing(host, command, status, compl
     assert [path for path in host.changes.rglob("*") if not path.is_dir()] == []
 
 
+def check_help(host):
+    """As any user, with the shells' own search paths."""
+    as_user = f"cd /; {AS_NOBODY} env HOME=$(mktemp -u)"
+    assert "fusionpy-limit(1)" in host.run(f"{as_user} man fusionpy", MANWIDTH="200")
+    assert "--until DATE" in host.run(f"{as_user} man fusionpy limit-set")
+    bash = """
+        . /usr/share/bash-completion/bash_completion; _completion_loader fusionpy
+        COMP_WORDS=(fusionpy limit set --g) COMP_CWORD=3
+        $(complete -p fusionpy | grep -oP -- "-F \\K\\S+") fusionpy; echo "${COMPREPLY[@]}"
+    """
+    assert host.run(f"{as_user} bash -c '{bash}'") == "--group\n"
+    assert host.run(f"""{as_user} fish -c 'complete -C "fusionpy lim"'""").startswith("limit\tShow or change")
+    assert host.run(f"{as_user} zsh -c 'autoload compinit; compinit -D; echo $_comps[fusionpy]'") == "_fusionpy\n"
+
+
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_upgrades_keep_the_settings_and_the_previous_release(host):
@@ -40,6 +55,7 @@ def test_upgrades_keep_the_settings_and_the_previous_release(host):
     host.run(f"umask 077; deploy/install {wheel}; cmp deploy/fusionpy.toml {SETTINGS}; echo '# mine' >{SETTINGS}")
     host.run(f"cd /; {AS_NOBODY} fusionpy --version; systemd-analyze verify fusionpy.service")
     first = releases()[0]
+    check_help(host)
 
     # One release that nothing uses, and one from which a program still runs.
     host.run(
@@ -60,6 +76,12 @@ def test_upgrades_keep_the_settings_and_the_previous_release(host):
     host.run("deploy/install /opt/fusionpy/previous; deploy/install /opt/fusionpy/current")
     assert releases() == [first, second, first, second]
     assert host.run(f"cat {SETTINGS}") == "# mine\n"
+
+    # A release that was installed with no pages leaves no link behind.
+    host.run(f"rm -r {second}/help; deploy/install /opt/fusionpy/previous; fusionpy --version")
+    assert host.run("find /usr/local/share /etc/fish -name '*fusionpy*'") == ""
+    host.run("deploy/install /opt/fusionpy/previous")
+    check_help(host)
     assert "under way" in host.run("flock /opt/fusionpy deploy/install /opt/fusionpy/previous", status=1)
 
 
