@@ -1,6 +1,7 @@
 """The limits' rules, and a meter for each user, client and export that they apply to.
 
 A meter holds the time at which all that was charged to it will have been paid for (the generic cell rate algorithm).
+A group has no meter: its rule gives the rates of its members' meters.
 """
 
 from types import SimpleNamespace
@@ -9,13 +10,15 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
 
+from fusionpy._native.identity.answers cimport Answer, AnswerTable, find_answer, release_answer, value_in
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Cursor, cursor_over, put64
 from fusionpy._native.support.hashing cimport xxhash
 from fusionpy._native.support.linux cimport (
     NANOSECONDS, pthread_mutex_init, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock,
 )
-from fusionpy._native.vfs.credentials cimport NO_ID
+from fusionpy._native.support.table cimport Table
+from fusionpy._native.vfs.credentials cimport NO_ID, Credential
 from fusionpy._native.vfs.rules cimport Rules, find_rule, new_rules
 
 cpdef enum Scope:
@@ -30,6 +33,7 @@ cdef enum:
     METER_WAYS = 4
     # Nanoseconds of unused allowance that a meter saves up. It covers the timers' coarseness.
     BURST = 50000000
+    MOST_CALLERS = 4096
 
 # A uid, an address or the id of an export's place in the tree, most significant byte first.
 cdef struct Subject:
@@ -44,20 +48,45 @@ cdef struct Rule:
     # For a second, or 0 for no limit.
     double rates[<int>RESOURCES]
 
+cdef struct GroupRule:
+    uint32_t gid
+    double rates[<int>RESOURCES]
+
+# What a meter knows of the groups of a user who has no rule of their own.
+cdef struct Membership:
+    bint matters
+    # Those of a user in no limited group.
+    double other_rates[<int>RESOURCES]
+    # The rates hold for a credential with these groups, until the name service's change or the time comes.
+    uint64_t groups_hash
+    int64_t version
+    int64_t review_at
+
 cdef struct Meter:
     Subject subject
     int64_t generation
     double rates[<int>RESOURCES]
     int64_t paid_until[<int>RESOURCES]
+    Membership membership
 
 cdef struct MeterSet:
     pthread_mutex_t lock
     Meter meters[METER_WAYS]
 
-# Guards `rules`. Taken inside a meter set's lock, and only for a new meter.
+# Guards both kinds of rule and `callers`. Taken inside a meter set's lock, and only to choose a meter's rates.
 cdef pthread_mutex_t rules_lock
 cdef Rule* rules = NULL
 cdef size_t rule_count = 0
+# In the order of their gids.
+cdef GroupRule* group_rules = NULL
+cdef size_t group_rule_count = 0
+# The uids whose groups the front end is to look up. One that finds no room comes again in a second.
+cdef uint32_t callers[MOST_CALLERS]
+cdef size_t caller_count = 0
+# The gids that the name service gives each uid.
+GROUPS_BY_UID = AnswerTable()
+cdef Table* groups_by_uid = &(<AnswerTable>GROUPS_BY_UID).table
+cdef int64_t groups_version = 0
 # A bit for each scope that some rule names.
 cdef int64_t limited_scopes = 0
 cdef MeterSet meter_sets[METER_SETS]
@@ -82,11 +111,71 @@ cdef void start_meter(Meter* meter, const Subject* subject) noexcept nogil:
     meter.subject = subject[0]
     pthread_mutex_lock(&rules_lock)
     meter.generation = generation
+    meter.membership.matters = subject.scope == USER and group_rule_count > 0
     for index in range(rule_count):
         if matches(&rules[index], subject):
             meter.rates = rules[index].rates
+            meter.membership.other_rates = rules[index].rates
+            meter.membership.matters &= rules[index].is_for_each
             break
     pthread_mutex_unlock(&rules_lock)
+
+
+cdef const GroupRule* find_group_rule(uint32_t gid) noexcept nogil:
+    cdef size_t low = 0, high = group_rule_count, middle
+    while low < high:
+        middle = (low + high) // 2
+        if group_rules[middle].gid == gid:
+            return &group_rules[middle]
+        if group_rules[middle].gid < gid:
+            low = middle + 1
+        else:
+            high = middle
+    return NULL
+
+
+cdef bint lower_to_groups(double* rates, const uint32_t* gids, size_t count) noexcept nogil:
+    """Return whether any of them has a rule."""
+    cdef const GroupRule* rule
+    cdef bint has_rule = False
+    cdef size_t index
+    for index in range(count):
+        rule = find_group_rule(gids[index])
+        if rule == NULL:
+            continue
+        has_rule = True
+        for resource in range(<int>RESOURCES):
+            if rule.rates[resource] and not 0 < rates[resource] < rule.rates[resource]:
+                rates[resource] = rule.rates[resource]
+    return has_rule
+
+
+cdef void follow_groups(Meter* meter, const Credential* claimed, int64_t now) noexcept nogil:
+    """The groups in the call count, and so do the name service's, for which no call waits."""
+    global caller_count
+    cdef Membership* membership = &meter.membership
+    cdef uint64_t groups_hash = xxhash(claimed.groups, claimed.group_count * sizeof(uint32_t)) ^ claimed.gid
+    cdef int64_t version = atomic_get(&groups_version)
+    cdef bint is_due = now >= membership.review_at
+    if not is_due and membership.groups_hash == groups_hash and membership.version == version:
+        return
+    membership.groups_hash, membership.version = groups_hash, version
+    cdef Answer* known = find_answer(groups_by_uid, &claimed.uid, sizeof(uint32_t))
+    memset(meter.rates, 0, sizeof(meter.rates))
+    pthread_mutex_lock(&rules_lock)
+    cdef bint is_member = lower_to_groups(meter.rates, &claimed.gid, 1)
+    is_member |= lower_to_groups(meter.rates, claimed.groups, claimed.group_count)
+    if known != NULL:
+        is_member |= lower_to_groups(meter.rates, <const uint32_t*>value_in(known), known.length // sizeof(uint32_t))
+    if is_due:
+        membership.review_at = now + NANOSECONDS
+        if caller_count < MOST_CALLERS:
+            callers[caller_count] = claimed.uid
+            caller_count += 1
+    pthread_mutex_unlock(&rules_lock)
+    release_answer(known)
+    if not is_member:
+        meter.rates = membership.other_rates
 
 
 cdef inline int64_t debt_of(const Meter* meter) noexcept nogil:
@@ -110,12 +199,16 @@ cdef Meter* find_meter(MeterSet* among, const Subject* subject) noexcept nogil:
     return spare
 
 
-cdef int64_t add_to_meter(const Subject* subject, Resource resource, int64_t amount, int64_t now) noexcept nogil:
+cdef int64_t add_to_meter(
+    const Subject* subject, const Credential* claimed, Resource resource, int64_t amount, int64_t now
+) noexcept nogil:
     """Return when all that came before will have been paid for."""
     cdef MeterSet* among = &meter_sets[xxhash(subject, sizeof(Subject)) % METER_SETS]
     cdef int64_t turn = 0
     pthread_mutex_lock(&among.lock)
     cdef Meter* meter = find_meter(among, subject)
+    if meter.membership.matters and claimed.uid != NO_ID:
+        follow_groups(meter, claimed, now)
     if meter.rates[<int>resource]:
         turn = max(meter.paid_until[<int>resource], now - BURST)
         meter.paid_until[<int>resource] = turn + <int64_t>(amount * (NANOSECONDS / meter.rates[<int>resource]))
@@ -145,21 +238,52 @@ cdef int64_t charge(const Request* request, Resource resource, int64_t amount, i
     for scope in range(SCOPES):
         if atomic_get(&limited_scopes) >> scope & 1:
             subjects[scope].scope = scope
-            turn = max(turn, add_to_meter(&subjects[scope], resource, amount, now))
+            turn = max(turn, add_to_meter(&subjects[scope], &request.claimed, resource, amount, now))
     return turn
 
 
-def publish(list limits):
+def take_callers():
+    """The users who have called in the last second or so, and whose groups may decide their limit."""
+    global caller_count
+    cdef uint32_t taken[MOST_CALLERS]
+    pthread_mutex_lock(&rules_lock)
+    cdef size_t count = caller_count
+    memcpy(taken, callers, count * sizeof(uint32_t))
+    caller_count = 0
+    pthread_mutex_unlock(&rules_lock)
+    return {taken[index] for index in range(count)}
+
+
+def note_changed_groups():
+    """After a change to GROUPS_BY_UID."""
+    atomic_add(&groups_version, 1)
+
+
+cdef int64_t resources_of(bandwidth, operations):
+    return (1 << BYTES if bandwidth else 0) | (1 << OPERATIONS if operations else 0)
+
+
+def publish(list limits, dict groups):
     """Each is (scope, whom, bytes a second, operations a second). The first that matches applies.
 
-    Whom is a number, a network, or None for each.
+    Whom is a number, a network, or None for each. `groups` has the two rates for each gid.
     """
-    global rules, rule_count
+    global rules, rule_count, group_rules, group_rule_count
     cdef Rule* table = <Rule*>calloc(len(limits) + 1, sizeof(Rule))
     cdef Rule* rule = table
+    cdef GroupRule* group_table = <GroupRule*>calloc(len(groups) + 1, sizeof(GroupRule))
+    cdef GroupRule* group_rule = group_table
     cdef int64_t scopes = 0, resources = 0
-    if table == NULL:
+    if table == NULL or group_table == NULL:
+        free(table)
+        free(group_table)
         raise MemoryError
+    for gid, (bandwidth, operations) in sorted(groups.items()):
+        group_rule.gid = gid
+        group_rule.rates[<int>BYTES], group_rule.rates[<int>OPERATIONS] = bandwidth, operations
+        scopes |= 1 << <int>USER
+        resources |= resources_of(bandwidth, operations)
+        group_rule += 1
     for scope, whom, bandwidth, operations in limits:
         rule.subject.scope = scope
         if whom is None:
@@ -170,13 +294,15 @@ def publish(list limits):
             set_number(&rule.subject, whom)
         rule.rates[<int>BYTES], rule.rates[<int>OPERATIONS] = bandwidth, operations
         scopes |= 1 << rule.subject.scope
-        resources |= (1 << BYTES if bandwidth else 0) | (1 << OPERATIONS if operations else 0)
+        resources |= resources_of(bandwidth, operations)
         rule += 1
     pthread_mutex_lock(&rules_lock)
     for index in range(rule_count):
         free(rules[index].network)
     free(rules)
+    free(group_rules)
     rules, rule_count = table, rule - table
+    group_rules, group_rule_count = group_table, group_rule - group_table
     atomic_add(&generation, 1)
     pthread_mutex_unlock(&rules_lock)
     atomic_set(&limited_scopes, scopes)

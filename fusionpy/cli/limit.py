@@ -1,27 +1,49 @@
 """`fusionpy limit`: shows and changes the limits of a running server."""
 
 import json
+import math
+import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 import click
-import msgspec
 
 from fusionpy.cli.control import ask, state_dir_option
 from fusionpy.config.limits import SCOPES, Limit
+from fusionpy.config.units import seconds_in
 from fusionpy.errors import printable
 
 _MIB = 1 << 20
+_WORDS_FOR_NONE = ("none", "never", "unlimited")
+_LONGEST_SECONDS = 100 * 365 * 86400
 
 
 def _subject_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, metavar, text in (
         ("--export", "PATH", "All use of this export, or '*' for each export."),
         ("--client", "CIDR", "Each machine in this network, or '*' for each machine."),
+        ("--group", "GROUP", "Each member of this group, given by name or gid."),
         ("--user", "USER", "This name or uid on all machines together, or '*' for each user."),
     ):
         command = click.option(name, metavar=metavar, help=text)(command)
     return command
+
+
+def _read_count(context: click.Context, option: click.Parameter, text: str | None) -> int | str | None:
+    try:
+        return text if text is None or _is_none(text) else int(text)
+    except ValueError:
+        raise click.BadParameter(f"'{text}' is neither a whole number nor 'none'") from None
+
+
+def _read_end(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    seconds = seconds_in(text)
+    if not seconds or seconds > _LONGEST_SECONDS:
+        raise click.BadParameter(f"'{text}' is not a length of time such as 90m, 2h or 14d")
+    return datetime.fromtimestamp(math.ceil(time.time() + float(seconds)), UTC)
 
 
 @click.group(no_args_is_help=False)
@@ -33,39 +55,84 @@ def limit() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @state_dir_option
 def list_(as_json: bool, state_dir: str) -> None:
-    """Show the limits in force."""
-    limits = ask(state_dir, "limit.list", {})
-    click.echo(json.dumps(limits) if as_json else "\n".join(map(_describe, limits)) or "There are no limits.")
+    """Show the limits, where each comes from and when it ends."""
+    entries = ask(state_dir, "limit.list", {})
+    if as_json:
+        click.echo(json.dumps(entries))
+        return
+    lines = [_describe(entry) for entry in entries] or ["There are no limits."]
+    for cause, tables in ask(state_dir, "limit.unused", {}).items():
+        lines += [f"{_subject(table)}: {_terms(table)} (from the file; not in force: {cause})" for table in tables]
+    click.echo("\n".join(lines))
 
 
 @limit.command("set")
 @_subject_options
-@click.option("--bandwidth", metavar="RATE", help="Bytes read and written, such as 200MiB/s.")
-@click.option("--operations", metavar="N", type=int, help="Calls a second.")
+@click.option("--bandwidth", metavar="RATE", help="Bytes read and written, such as 200MiB/s, or 'none'.")
+@click.option("--operations", metavar="N", callback=_read_count, help="Calls a second, or 'none'.")
+@click.option("--for", "end", metavar="TIME", callback=_read_end, help="End it after this long, such as 2h or 14d.")
+@click.option("--until", metavar="DATE", help="End it at this time, or when this date begins, or 'never'.")
 @state_dir_option
-def set_(state_dir: str, **settings: Any) -> None:
-    """Add or replace one limit. With neither rate, exempt its subject from a wider limit."""
-    entry = ask(state_dir, "limit.set", _checked(settings))
-    click.echo(f"{_describe(entry)}\nThis lasts until the server stops; to keep it, add a [[limit]] table.")
+def set_(state_dir: str, end: datetime | None, **settings: Any) -> None:
+    """Add or change one limit.
+
+    A rate or an end that is not given stays as it is. With none of them, the subject is exempt from wider limits.
+    The change outlasts a restart.
+    """
+    if end and settings["until"] is not None:
+        raise click.UsageError("give --for or --until, not both")
+    click.echo(_describe(ask(state_dir, "limit.set", _checked(settings | ({"until": end} if end else {})))))
 
 
 @limit.command()
 @_subject_options
 @state_dir_option
 def clear(state_dir: str, **subject: Any) -> None:
-    """Remove one limit."""
+    """Remove one limit, even if it is from the settings file."""
     ask(state_dir, "limit.clear", _checked(subject))
 
 
+@limit.command()
+@_subject_options
+@click.option("--all", "is_for_all", is_flag=True, help="Every limit.")
+@state_dir_option
+def reset(state_dir: str, is_for_all: bool, **subject: Any) -> None:
+    """Undo set and clear, so that the settings file applies again."""
+    if is_for_all and any(value is not None for value in subject.values()):
+        raise click.UsageError("give --all or one subject, not both")
+    ask(state_dir, "limit.reset", {} if is_for_all else _checked(subject))
+
+
+def _is_none(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() in _WORDS_FOR_NONE
+
+
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    """Only what was given. None stands for a rate or an end that is to go."""
     if sum(settings[scope] is not None for scope in SCOPES) != 1:
-        raise click.UsageError("give exactly one of --user, --client and --export")
-    return msgspec.structs.asdict(Limit(**settings))
+        raise click.UsageError("give exactly one of --user, --group, --client and --export")
+    given = {key: value for key, value in settings.items() if value is not None}
+    checked = Limit(**{key: value for key, value in given.items() if key in SCOPES or not _is_none(value)})
+    return {key: getattr(checked, key) for key in given}
+
+
+def _subject(entry: dict[str, Any]) -> str:
+    scope = next(scope for scope in SCOPES if entry[scope] is not None)
+    return printable(f"{scope} {entry[scope]}")
+
+
+def _terms(entry: dict[str, Any]) -> str:
+    rates = [f"{entry['bandwidth'] / _MIB:.6g} MiB/s"] if entry["bandwidth"] else []
+    rates += [f"{entry['operations']} operations/s"] if entry["operations"] else []
+    each = " for each member" if entry["group"] is not None else ""
+    end = f" until {datetime.fromisoformat(entry['until']).astimezone()}" if entry["until"] else ""
+    return f"{', '.join(rates) or 'no limit'}{each}{end}"
 
 
 def _describe(entry: dict[str, Any]) -> str:
-    scope = next(scope for scope in SCOPES if entry[scope] is not None)
-    rates = [f"{entry['bandwidth'] / _MIB:.6g} MiB/s"] if entry["bandwidth"] else []
-    rates += [f"{entry['operations']} operations/s"] if entry["operations"] else []
-    note = "" if entry["in_force"] else " (not in force: the user has not been found yet)"
-    return printable(f"{scope} {entry[scope]}: {', '.join(rates) or 'no limit'}{note}")
+    subject, stages = _subject(entry), []
+    note = "" if entry["in_force"] else "; not in force: the name has not been found yet"
+    while entry:
+        stages.append(f"{_terms(entry)} ({'from the file' if entry['source'] == 'file' else 'set by command'}{note})")
+        entry = entry["afterwards"]
+    return f"{subject}: {', then '.join(stages)}"

@@ -78,7 +78,7 @@ def _explain_type(key: str, is_entry: bool, expected: list[str], found: str, val
 
 
 def _fix_for_key(name: str, found: str) -> str | None:
-    if name in ("user", "client", "export") and found == "array":
+    if name in ("user", "group", "client", "export") and found == "array":
         return "give each a [[limit]] table of its own"
     if name == "deny" and found == "array":
         return "list the clients in networks, and write deny = true"

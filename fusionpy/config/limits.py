@@ -1,7 +1,11 @@
 """The [[limit]] tables."""
 
+import contextlib
+import math
 import re
 from collections.abc import Collection
+from datetime import UTC, date, datetime
+from typing import Any
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -16,11 +20,12 @@ from fusionpy.config.checks import (
     refusal,
 )
 from fusionpy.config.exports import LARGEST_ID
-from fusionpy.config.units import lacks_unit, parse_rate
+from fusionpy.config.units import lacks_unit, parse_rate, seconds_in
 from fusionpy.errors import StartupError
 
 EACH = "*"
-SCOPES = ("user", "client", "export")
+SCOPES = ("user", "group", "client", "export")
+RATES = ("bandwidth", "operations")
 MAX_LIMITS = 4096
 # At this rate one transfer of 1 MiB takes 16 s.
 _LOWEST_BANDWIDTH = 64 << 10
@@ -30,19 +35,26 @@ _SEVERAL_USERS = re.compile(r"[,;:|*?\[\s]|^[\d+.-]+$")
 
 
 class Limit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The rates of one user, client or export. With neither rate, it exempts that one from a wider limit."""
+    """The rates of a user, each member of a group, a client or an export. With neither, it lifts a wider limit."""
 
     user: int | str | None = None
     client: str | None = None
     export: str | None = None
     bandwidth: int | str | None = None
     operations: int | None = None
+    group: int | str | None = None
+    # TOML's date or time, or a text. Whoever reads it finds ISO 8601 in UTC, or None.
+    until: Any = None
 
     def __post_init__(self) -> None:
         if sum(getattr(self, scope) is not None for scope in SCOPES) != 1:
-            raise refusal("limit", "give exactly one of user, client and export")
+            raise refusal("limit", "give exactly one of user, group, client and export")
         if self.user is not None:
             force_setattr(self, "user", _normal_user(self.user))
+        if self.group is not None:
+            force_setattr(self, "group", _normal_group(self.group))
+        if self.until is not None:
+            force_setattr(self, "until", _normal_time(self.until))
         if self.client not in (None, EACH):
             check_single("limit.client", str(self.client))
             force_setattr(self, "client", normal_network("limit.client", str(self.client)))
@@ -56,6 +68,10 @@ class Limit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def subject(self) -> tuple[str, int | str]:
         return next((scope, value) for scope in SCOPES if (value := getattr(self, scope)) is not None)
+
+    @property
+    def ends_at(self) -> float:
+        return math.inf if self.until is None else datetime.fromisoformat(self.until).timestamp()
 
 
 def distinct_limits(value: object, export_paths: Collection[str]) -> tuple[Limit, ...]:
@@ -75,21 +91,56 @@ def distinct_limits(value: object, export_paths: Collection[str]) -> tuple[Limit
     return limits
 
 
+def _name_or_id(key: str, value: object, expected: str) -> int | str:
+    name = value.strip() if isinstance(value, str) else value
+    if isinstance(name, str) and re.fullmatch(r"-?\d{1,20}", name, re.ASCII):
+        name = int(name)
+    if isinstance(name, int):
+        check_number(key, name, 0, LARGEST_ID)
+    elif not isinstance(name, str) or not name or not name.isprintable():
+        raise refusal(key, f"expected {expected}, not {value!r}")
+    return name
+
+
 def _normal_user(value: object) -> int | str:
-    key, user = "limit.user", value.strip() if isinstance(value, str) else value
-    if isinstance(user, str) and re.fullmatch(r"-?\d{1,20}", user, re.ASCII):
-        user = int(user)
+    key = "limit.user"
+    user = _name_or_id(key, value, 'a name, a uid or "*"')
     if isinstance(user, int):
-        check_number(key, user, 0, LARGEST_ID)
-    elif not isinstance(user, str) or not user or not user.isprintable():
-        raise refusal(key, f'expected a name, a uid or "*", not {value!r}')
-    elif _GROUP.match(user):
-        raise refusal(key, f'{user!r} is a group; give each member a limit, or every user one with "*"')
-    elif user.lower() in WORDS_FOR_ALL:
+        return user
+    if _GROUP.match(user):
+        raise refusal(key, f"{user!r} is a group; give its bare name as group, not as user")
+    if user.lower() in WORDS_FOR_ALL:
         raise refusal(key, f'{user!r} would be one user; write "*" for each user, or the uid if it is a name')
-    elif user != EACH and _SEVERAL_USERS.search(user):
+    if user != EACH and _SEVERAL_USERS.search(user):
         raise refusal(key, f"{user!r} looks like several users; give each a limit, or the uid if it is one name")
     return user
+
+
+def _normal_group(value: object) -> int | str:
+    key = "limit.group"
+    group = _name_or_id(key, value, "a name or a gid")
+    if isinstance(group, int):
+        return group
+    if group == EACH:
+        raise refusal(key, 'for each user, whatever their groups, give "*" as user')
+    if _GROUP.match(group):
+        raise refusal(key, f"{group!r} has a prefix; give the group's bare name or its gid")
+    # Active Directory's groups have spaces in their names.
+    if _SEVERAL_USERS.search(group.replace(" ", "_")):
+        raise refusal(key, f"{group!r} looks like several groups; give each a limit, or the gid if it is one name")
+    return group
+
+
+def _normal_time(value: object) -> str:
+    """As `fusionpy audit` reads one: a date stands for its first moment, and the zone is the host's by default."""
+    key, text = "limit.until", value.isoformat() if isinstance(value, date) else value
+    if isinstance(text, str):
+        with contextlib.suppress(ValueError, OverflowError):
+            # By way of the host's zone, in which it must be possible to show it.
+            return datetime.fromisoformat(text.strip()).astimezone().astimezone(UTC).isoformat(timespec="seconds")
+        if seconds_in(text) is not None:
+            raise refusal(key, f"{text!r} is a length of time; give a date, or use fusionpy limit set --for")
+    raise refusal(key, f"expected a date or time such as 2030-01-31 or 2030-01-31T14:00:00, not '{text}'")
 
 
 def _parse_bandwidth(value: object) -> int:

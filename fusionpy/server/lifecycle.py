@@ -146,7 +146,7 @@ class Server:
                 audit,
             )
         )
-        limits = await started.enter_async_context(enforcing_limits(config))
+        limits = await started.enter_async_context(enforcing_limits(config, name_service))
         front_end = FrontEnd(self._service, self._on_message)
         front_end.start()
         started.callback(front_end.stop)

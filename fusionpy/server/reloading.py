@@ -182,7 +182,7 @@ class Reloader:
             self.served.publish(tree)
             announce_changes(service.workers, replaced, tree.roots)
         self.server.config = new
-        self.limits.follow(old, new)
+        self.limits.follow(new)
         # Their connections, which tell their addresses, are about to close.
         addresses = {client: client.addresses(service.peers) for client in service.clients} if affected else {}
         self.arrivals.admission = admission

@@ -133,15 +133,17 @@ def test_rules_and_limits_are_each_volumes_own_and_move_with_it(cluster, client_
         sed -i 's/^audit = .*/&\\nread_only = true/' /srv/a/fusionpy.toml
         printf '[[limit]]\\nuser = "*"\\noperations = 5000\\n' >>/srv/a/fusionpy.toml
         fusionpy reload --state-dir /srv/a/state
+        fusionpy limit set --group 5000 --operations 6000 --state-dir /srv/a/state
     """)
     cluster.move("a", cluster.spare())
-    for volume, status, rates in (("a", Status.ROFS, [5000]), ("b", Status.OK, [])):
+    for volume, status, rates in (("a", Status.ROFS, [5000, 6000]), ("b", Status.OK, [])):
         client = client_of(volume)
         assert client.on(client.handle(export_of(volume)), open_file("ruled", how=guarded())).status == status
         limits = cluster.owner(volume).run(f"fusionpy limit list --json --state-dir /srv/{volume}/state").stdout
         assert [limit["operations"] for limit in json.loads(limits)] == rates
     cluster.owner("a").run("""
         mv /srv/a/original.toml /srv/a/fusionpy.toml
+        fusionpy limit reset --all --state-dir /srv/a/state
         fusionpy reload --state-dir /srv/a/state
     """)
 

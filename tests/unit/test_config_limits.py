@@ -1,5 +1,7 @@
 """The [[limit]] tables, and sizes as people write them."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from fusionpy.config import load_config
@@ -33,13 +35,30 @@ def test_limits_are_normalised():
     assert Limit(user="1001", bandwidth="1 GiB/s") == Limit(user=1001, bandwidth=1 << 30)
     assert Limit(client="::ffff:192.0.2.1").client == "192.0.2.1/32"
     assert Limit(export="/srv//pool/").export == "/srv/pool"
+    assert Limit(group=" domain users@ad.example ").group == "domain users@ad.example"
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("2030-01-31", datetime(2030, 1, 31)),
+        ('"2030-01-31"', datetime(2030, 1, 31)),
+        ("2030-01-31T14:00:00", datetime(2030, 1, 31, 14)),
+        ('"2030-01-31 14:00"', datetime(2030, 1, 31, 14)),
+        ("2030-01-31T14:00:00+02:00", datetime(2030, 1, 31, 12, tzinfo=UTC)),
+    ],
+)
+def test_an_end_is_tomls_own_date_or_a_text(tmp_path, written, meant):
+    path = tmp_path / "server.toml"
+    path.write_text(f'limit = [{{user = 1, until = {written}}}]\n[[export]]\npath = "/srv/pool"\n')
+    assert load_config(path).limits[0].ends_at == meant.timestamp()
 
 
 @pytest.mark.parametrize(
     ("tables", "complaint"),
     [
-        ("{operations = 1}", "exactly one of user, client and export"),
-        ('{user = 1, client = "*"}', "exactly one of user, client and export"),
+        ("{operations = 1}", "exactly one of user, group, client and export"),
+        ('{user = 1, client = "*"}', "exactly one of user, group, client and export"),
         ("{user = -1}", "limit.user: expected a whole number"),
         ('{user = ""}', "limit.user: expected a name"),
         ("{user = 1, bandwidth = 100}", "below 64 KiB/s"),
@@ -56,6 +75,15 @@ def test_limits_are_normalised():
         ('{user = "1000-2000"}', "looks like several users"),
         ('{user = ["a", "b"]}', "give each a [[limit]] table"),
         ('{user = "All"}', 'write "*" for each user'),
+        ('{group = "@students"}', "give the group's bare name"),
+        ('{group = "*"}', 'give "*" as user'),
+        ('{group = "a, b"}', "looks like several groups"),
+        ('{group = ""}', "limit.group: expected a name or a gid"),
+        ('{group = 5}, {group = "5"}', "5 has two limits"),
+        ('{user = 1, until = "2h"}', "is a length of time; give a date"),
+        ('{user = 1, until = "01/02/2030"}', "limit.until: expected a date"),
+        ("{user = 1, until = 14:00:00}", "limit.until: expected a date"),
+        ("{user = 1, until = 2030}", "limit.until: expected a date"),
         ('{client = "all"}', 'write "*" for every client'),
         ('{client = "0.0.0.0"}', 'write "*" for all'),
         ('{client = "192.0.2.0"}', "as in 192.0.2.0/24"),
