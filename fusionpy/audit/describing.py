@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from fusionpy._native.observe.audit.events import Occasion
+from fusionpy.audit.clients import ClientHosts
 from fusionpy.audit.details import add_details
 from fusionpy.audit.events import TRANSFER, AuditedFile, Event, Who
 from fusionpy.audit.paths import Paths
@@ -38,8 +39,9 @@ def _origin(flavor: int, packed_address: bytes, client_id: int) -> tuple[str, st
 
 
 class Describer:
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, hosts: ClientHosts) -> None:
         self._paths = paths
+        self._hosts = hosts
 
     def records_of(self, event: Event) -> list[Record]:
         record = self._begin(event.who, event.current.export_id, event.nanoseconds)
@@ -70,6 +72,7 @@ class Describer:
         """A record that so far says only who, where and when."""
         record = Record(time=time_of(nanoseconds), event="io", port=who.port or None)
         record.flavor, record.address, record.client = _origin(who.flavor, who.address, who.client_id)
+        record.client_host = self._hosts.of(who.client_id)
         record.export = text_of(self._paths.of_export(export_id))
         if who.uid != NO_ID:
             record.uid, record.gid = who.uid, who.gid

@@ -4,12 +4,12 @@ import contextlib
 import itertools
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from fusionpy.audit import records
 from fusionpy.audit.directory import Position, name_of, numbers_in, open_private
-from fusionpy.audit.records import ORIGIN, DamagedLine, Record
+from fusionpy.audit.records import ORIGIN, Anchor, DamagedLine, Record
 from fusionpy.logs import unthrottled_logger
 
 # Its lines name the log's heads.
@@ -25,7 +25,7 @@ class Journal:
     def __init__(self, directory: int, rotate_size: int) -> None:
         """Raises NewerFormat if a later release wrote the last record."""
         self._directory = directory
-        self._rotate_size = rotate_size
+        self.rotate_size = rotate_size
         self._descriptor: int | None = None
         self._size = 0
         # A write has failed, and some of its bytes may lie beyond the size.
@@ -85,12 +85,16 @@ class Journal:
                 line, head = records.seal(record, head)
                 lines.append(line)
                 size += len(line)
-                if size >= self._rotate_size:
+                if size >= self.rotate_size:
                     break
             self._write(descriptor, b"".join(lines))
             self.head, self._size = head, size
             for _ in lines:
                 pending.popleft()
+
+    def rotate(self) -> None:
+        """Go on in a new file."""
+        self._current_file(must_be_new=True)
 
     def sync(self) -> None:
         """A retry writes the bytes again, since a second sync alone would prove nothing."""
@@ -117,13 +121,13 @@ class Journal:
         os.ftruncate(descriptor, self._size)
         self._has_remnant = False
 
-    def _current_file(self) -> int:
+    def _current_file(self, must_be_new: bool = False) -> int:
         if self._descriptor is not None:
             if self._has_remnant:
                 self._cut_remnant(self._descriptor)
             if not self._is_as_left(self._descriptor):
                 logger.error("something else has moved or changed the audit log's %s", name_of(self._number))
-            elif self._size < self._rotate_size:
+            elif self._size < self.rotate_size and not must_be_new:
                 return self._descriptor
             self.sync()
             self.close()
@@ -147,6 +151,24 @@ class Journal:
         except FileNotFoundError:
             return False
         return os.path.samestat(named, os.fstat(descriptor)) and named.st_size == self._size
+
+
+def first_record(directory: int, number: int) -> Record | None:
+    with open(open_private(directory, name_of(number), os.O_RDONLY), "rb") as file:
+        found = _first_sound(file)
+    return found[0] if found else None
+
+
+def last_record(directory: int, number: int) -> tuple[Record, Anchor] | None:
+    with open(open_private(directory, name_of(number), os.O_RDONLY), "rb") as file:
+        return _first_sound(_lines_backwards(file))
+
+
+def _first_sound(lines: Iterable[bytes]) -> tuple[Record, Anchor] | None:
+    for line in lines:
+        with contextlib.suppress(DamagedLine):
+            return records.unseal(line)
+    return None
 
 
 def _write_all(descriptor: int, data: bytes, offset: int) -> None:

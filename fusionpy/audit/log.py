@@ -8,11 +8,14 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 
+from msgspec.structs import replace
+
 from fusionpy._native.nfs4.calls import Call
 from fusionpy._native.observe.audit import aggregates, backlog, known_names, replies
 from fusionpy._native.observe.audit.events import Occasion
 from fusionpy._native.vfs.references import FileRef
 from fusionpy.audit import checkpoints, directory
+from fusionpy.audit.clients import ClientHosts
 from fusionpy.audit.describing import Describer
 from fusionpy.audit.events import Who
 from fusionpy.audit.journal import Journal
@@ -47,10 +50,17 @@ class AuditLog:
         self._roots: dict[int, Root] = {}
         self._levels: dict[str, str] = {}
         self._expired: set[int] = set()
+        self._hosts = ClientHosts()
+        self._settings = Audit()
 
     @property
     def is_running(self) -> bool:
         return self._writer is not None
+
+    def can_adopt(self, new: Audit) -> bool:
+        """Once the log is open, only its retention can change."""
+        old = self._settings
+        return not self.is_running or new == replace(old, retention=new.retention, retention_size=new.retention_size)
 
     async def cover(self, settings: Audit, roots: Roots) -> None:
         """Call before these exports are served. The log opens once one is audited. Raises StartupError."""
@@ -61,10 +71,12 @@ class AuditLog:
         if not self._writer:
             await asyncio.to_thread(self._open, settings, levels)
             self._background.start(_watch_for_stalls())
-        elif levels != self._levels:
-            record = own_record("reload", audited=levels)
-            self._writer.note(lambda describer: record)
-        self._levels = levels
+        else:
+            if levels != self._levels:
+                record = own_record("reload", audited=levels)
+                self._writer.note(lambda describer: record)
+            self._writer.follow(settings, levels)
+        self._settings, self._levels = settings, levels
 
     def abandon_replies(self) -> None:
         """Call once the connections are closing, so that a log that cannot be written does not hold up the stop."""
@@ -77,7 +89,7 @@ class AuditLog:
 
     def _open(self, settings: Audit, levels: dict[str, str]) -> None:
         with contextlib.ExitStack() as parts:
-            self._writer, self._users = _start(settings, Describer(Paths(self._roots)), levels, parts)
+            self._writer, self._users = _start(settings, Describer(Paths(self._roots), self._hosts), levels, parts)
             self._parts = parts.pop_all()
 
     def problem(self) -> Problem | None:
@@ -87,7 +99,11 @@ class AuditLog:
         if self._users:
             self._users.flush()
 
+    def introduce(self, client_id: int, host: str | None) -> None:
+        self._hosts.add(client_id, host)
+
     def forget(self, client_id: int) -> None:
+        self._hosts.retire(client_id)
         if self._writer:
             self._writer.sweep(Occasion.CLIENT_GONE, client_id)
 
@@ -153,6 +169,7 @@ def _start(
     users = UserNames(_user_name, lambda: os.eventfd_write(eventfd, 1))
     parts.callback(users.close)
     writer = Writer(settings, descriptor, journal, describer, users, eventfd)
+    writer.follow(settings, levels)
     writer.start([_first_record(levels, journal), *recovered])
     parts.callback(writer.stop)
     return writer, users

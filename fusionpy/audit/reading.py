@@ -1,8 +1,9 @@
 """Reads a log's lines in order."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
@@ -27,14 +28,32 @@ class Line(NamedTuple):
 
 
 def lines_in(directory: str) -> Iterator[Line]:
-    for name in map(name_of, numbers_in(directory)):
-        with open(os.path.join(directory, name), "rb") as file:
+    for name, file in _files_in(directory):
+        with file:
             for number, text in enumerate(file, 1):
                 line = Line(name, number, text)
                 yield line
                 # The server is writing it, and its rest would look like another line.
                 if not line.is_whole:
                     break
+
+
+def _files_in(directory: str) -> Iterator[tuple[str, BinaryIO]]:
+    """The server may remove files meanwhile. The record that says so may then be in a file that is new."""
+    numbers = deque(numbers_in(directory))
+    while numbers:
+        number = numbers.popleft()
+        path, file = os.path.join(directory, name_of(number)), None
+        try:
+            file = open(path, "rb")  # noqa: SIM115
+        except FileNotFoundError:
+            if os.path.islink(path):
+                raise
+        # Before the file is read: only one that already has a successor is complete.
+        if not numbers:
+            numbers += (each for each in numbers_in(directory) if each > number)
+        if file:
+            yield name_of(number), file
 
 
 def recoverable_lines(path: str) -> Iterator[Line]:

@@ -13,7 +13,7 @@ import msgspec
 FORMAT = 1
 EVENTS = (
     *("open", "close", "io", "create", "link", "remove", "rename", "permissions", "truncate", "times"),
-    *("allocate", "deallocate", "copy", "xattr", "denied", "start", "reload", "stop", "lost"),
+    *("allocate", "deallocate", "copy", "xattr", "denied", "start", "reload", "stop", "lost", "prune"),
 )
 
 _HASH_MEMBER = b',"hash":"%b"}\n'
@@ -49,6 +49,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     address: str | None = None
     port: int | None = None
     client: str | None = None
+    client_host: str | None = None
 
     export: str | None = None
     path: str | None = None
@@ -81,6 +82,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     audited: dict[str, str] | None = None
     unclean: bool | None = None
     torn_bytes: int | None = None
+    removed_through: str | None = None
 
     previous: str = ""
 

@@ -1,12 +1,16 @@
 """Picks records, and shows them as text."""
 
+import functools
+import ipaddress
 import json
 from dataclasses import dataclass
 from datetime import datetime
+from ipaddress import IPv4Network, IPv6Network
 
 import msgspec
 
 from fusionpy.audit.records import Record, bytes_of
+from fusionpy.audit.summing import Summary
 from fusionpy.errors import printable
 
 # The rest is of interest only to programs, or has its own place in a line.
@@ -28,6 +32,8 @@ class Query:
     events: frozenset[str] = frozenset()
     since: datetime | None = None
     until: datetime | None = None
+    # A network, or in lower case a client's name or id.
+    client: IPv4Network | IPv6Network | str | None = None
 
     def matches_but_for_path(self, record: Record) -> bool:
         return (
@@ -36,7 +42,15 @@ class Query:
             and (not self.events or record.event in self.events)
             and (self.file_id is None or self.file_id in (record.file_id, record.source_id, record.replaced_id))
             and self._matches_user(record)
+            and self.matches_client(record)
         )
+
+    def matches_client(self, record: Record) -> bool:
+        if self.client is None:
+            return True
+        if isinstance(self.client, str):
+            return self.client == record.client or _is_called(record.client_host, self.client)
+        return _is_in(record.address, self.client)
 
     def _matches_user(self, record: Record) -> bool:
         if self.uid is None and self.user_name is None:
@@ -61,6 +75,22 @@ class Query:
         return is_within(export, self.path) or is_within(self.path, export)
 
 
+def _is_called(host: str | None, name: str) -> bool:
+    """Either may lack the domain."""
+    if host is None:
+        return False
+    host = host.lower()
+    return name in (host, host.partition(".")[0]) or host == name.partition(".")[0]
+
+
+@functools.lru_cache(4096)
+def _is_in(address: str | None, network: IPv4Network | IPv6Network) -> bool:
+    try:
+        return ipaddress.ip_address(address or "") in network
+    except ValueError:
+        return False
+
+
 def names_in(record: Record) -> list[str]:
     names = [record.user, record.claimed_user, record.principal]
     # An export's rules refuse a principal before it is mapped to a user.
@@ -75,20 +105,20 @@ def is_within(path: bytes, directory: bytes) -> bool:
 
 def as_text(record: Record) -> str:
     """One line that is safe for a terminal, even if the log is not the server's work."""
-    words = [record.time.astimezone().isoformat(timespec="seconds"), _word(record.event)]
+    words = [record.time.astimezone().isoformat(timespec="seconds"), as_word(record.event)]
     if record.export:
-        words += map(_word, (_who(record), record.address, record.result, record.path))
+        words += map(as_word, (who_in(record), record.address, record.result, record.path))
     fields = msgspec.to_builtins(record)
-    words += [f"{name}={_word(value)}" for name, value in fields.items() if name not in _NOT_LISTED]
+    words += [f"{name}={as_word(value)}" for name, value in fields.items() if name not in _NOT_LISTED]
     return printable(" ".join(words))
 
 
-def _who(record: Record) -> str:
+def who_in(record: Record | Summary) -> str:
     served, claimed = record.user or record.uid, record.claimed_user or record.claimed_uid
     return ">".join(str(each) for each in (claimed, served) if each is not None)
 
 
-def _word(value: object) -> str:
+def as_word(value: object) -> str:
     """In quotes if it could pass for several words."""
     if value is None or value == "":
         return "?"

@@ -22,6 +22,7 @@ from fusionpy.audit.describing import Describer
 from fusionpy.audit.directory import Position
 from fusionpy.audit.journal import Journal
 from fusionpy.audit.records import Record
+from fusionpy.audit.retention import Retention
 from fusionpy.audit.users import UserNames
 from fusionpy.config.audit import Audit
 from fusionpy.logs import throttled_logger, unthrottled_logger
@@ -62,6 +63,11 @@ class Writer:
         self._rings = select.poll()
         self._rings.register(eventfd, select.POLLIN)
         self._names = side_files.SavedNames(directory)
+        self._retention = Retention(directory, journal)
+        self._levels: dict[str, str] = {}
+        # A recovery of the saved checkpoint reads the files from this one on.
+        self._needed_from = journal.end.number
+        self._has_begun = False
         self._pending: deque[Record] = deque()
         # Other threads add to these two.
         self._notes: deque[Callable[[Describer], Record]] = deque()
@@ -93,6 +99,10 @@ class Writer:
         os.eventfd_write(self._eventfd, 1)
         self._thread.join()
 
+    def follow(self, settings: Audit, levels: dict[str, str]) -> None:
+        """Of the settings, only the retention may differ from the first."""
+        self._settings, self._levels = settings, levels
+
     def note(self, describe: Callable[[Describer], Record]) -> None:
         self._notes.append(describe)
         os.eventfd_write(self._eventfd, 1)
@@ -113,6 +123,9 @@ class Writer:
                     self._add_names()
                 if is_written := self._write():
                     self._save_checkpoint()
+                # Also while the disk is full, but no record may come before those of the start.
+                if self._has_begun:
+                    self._retention.advance(self._settings, self._levels, self._needed_from)
             if is_written:
                 self._rest()
             else:
@@ -206,6 +219,7 @@ class Writer:
             try:
                 self._journal.sync()
                 checkpoints.save(self._directory, self._checkpoint_from, self._checkpoint)
+                self._needed_from = self._checkpoint_from.number
             except OSError as error:
                 logger.warning("cannot save the audit log's running counts: %s", error.strerror)
             self._checkpoint_from, self._checkpoint = None, []
@@ -214,6 +228,7 @@ class Writer:
         """Return whether all that was pending is now written."""
         try:
             self._append()
+            self._has_begun = True
             # Before the replies leave, so that their clients' next calls meet the true state.
             self.condition.note_outcome(self._restore_reserve())
             replies.release()
@@ -264,6 +279,7 @@ class Writer:
             if not self._pending:
                 checkpoints.discard(self._directory)
         self._names.save_last()
+        self._retention.close()
         self._announce_head()
 
     def _write_last_words(self) -> None:

@@ -3,12 +3,16 @@
 import json
 import os
 import shutil
+import tracemalloc
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support.audit import log_files, read_log, run_audit
+from support.audit import log_files, read_log, run_audit, write_log
 
+from fusionpy.audit.records import Record, text_of
+from fusionpy.audit.summing import sum_up
 from fusionpy.cli.audit import audit
 
 FIXTURE = Path(__file__).parents[1] / "data/audit-format-1"
@@ -50,6 +54,7 @@ def log(tmp_path):
         (["--user", "nobody"], [21, 22]),
         (["--user", "daemon"], []),
         (["--user", "4242"], []),
+        (["--client", "127.0.0.0/8", "--user", "root"], [21, 22]),
         (["--until", "2026-12-25T18:21:29.4+01:00"], [1, 2]),
         (["--since", "2026-12-25T17:21:29.4Z", "--until", "2026-12-25T17:21:29.4064Z", "--event", "open"], [4]),
         (["--since", "9999 days", "--event", "lost"], [44]),
@@ -64,6 +69,7 @@ def test_search(options, sequences):
     [
         (["--user", "nobdy"], "--user: neither the name service nor any record knows 'nobdy'; did you mean nobody?"),
         (["--user", "@students"], "give one user's name, uid or principal"),
+        (["--client", "ws7"], "--client: no record knows 'ws7'; give the client's address or network"),
         (["--path", "/srv/la"], "--path: the log shows no audit of /srv/la;"),
         (["--path", "/lab/scans"], "(audited: /srv/lab"),
     ],
@@ -146,6 +152,116 @@ def test_verify_tells_intact_from_incomplete_from_broken(log):
     assert result.stdout.startswith("Fault: audit-00000001.jsonl, line 6: record 6 does not match its hash\n")
 
 
+NOON = datetime(2030, 1, 31, 12).astimezone()
+WS7 = {"address": "192.0.2.7", "client": "00000001000000a7", "client_host": "WS7.lab.example"}
+WS8 = {"address": "2001:db8::8", "client": "00000001000000a8", "client_host": "ws8"}
+NAMELESS = {"address": "192.0.2.9", "client": "00000001000000a9"}
+
+
+def deed(path, event="remove", second=0, **fields):
+    fields = {"uid": 51001, "user": "ada", "result": "OK", "export": "/srv"} | fields
+    return Record(time=NOON + timedelta(seconds=second), event=event, path=path, **fields)
+
+
+@pytest.fixture
+def three_clients(tmp_path):
+    write_log(tmp_path, [deed("/srv/a", **client) for client in (WS7, WS8, NAMELESS)])
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("client", "sequences"),
+    [
+        *((each, [1]) for each in ("192.0.2.7", "::ffff:192.0.2.7", "ws7", " ws7.LAB.example. ", "00000001000000A7")),
+        *((each, [2]) for each in ("2001:DB8:0::8", "2001:db8::/64", "ws8.lab.example")),
+        ("192.0.2.0/24", [1, 3]),
+    ],
+)
+def test_search_by_client(three_clients, client, sequences):
+    assert found("--directory", three_clients, "--client", client) == sequences
+
+
+def test_a_search_by_client_tells_what_it_cannot_find(three_clients, refusal):
+    assert "did you mean ws7?" in refusal("audit", "--directory", three_clients, "--client", "wss7")
+    assert run("--client", "ws7", "--event", "copy", directory=three_clients) == (0, "")
+    assert "no record at all is from 192.0.2.70" in run("--client", "192.0.2.70", directory=three_clients)[1]
+    write_log(three_clients, [deed("/srv/b", address=WS7["address"])])
+    assert "records from 192.0.2.7 have no client's name" in run("--client", "ws7", directory=three_clients)[1]
+
+
+def test_a_summary_keeps_apart_users_and_clients_that_work_at_once(tmp_path):
+    workers = {"thesis": WS7, "other": WS7 | {"uid": 51002, "user": None}, "thesis-2": WS8}
+    paths = [*(f"/{number % 3}/{number}" for number in range(960)), "/0", "/1", "/2", ""]
+    write_log(tmp_path, [deed(f"/srv/{top}{path}", **who) for path in paths for top, who in workers.items()])
+    all_of = "removed 960 files and 4 directories under"
+    assert run("--summary", directory=tmp_path)[1].splitlines() == [
+        f"ada {all_of} /srv/thesis/ from WS7.lab.example (192.0.2.7) at 2030-01-31 12:00",
+        f"51002 {all_of} /srv/other/ from WS7.lab.example (192.0.2.7) at 2030-01-31 12:00",
+        f"ada {all_of} /srv/thesis-2/ from ws8 (2001:db8::8) at 2030-01-31 12:00",
+    ]
+    summary = json.loads(
+        run("--summary", "--json", "--client", "ws8", "--path", "/srv/thesis-2/1", directory=tmp_path)[1]
+    )
+    assert datetime.fromisoformat(summary.pop("first")) == datetime.fromisoformat(summary.pop("last")) == NOON
+    counts = {"event": "remove", "count": 321, "directories": 1, "under": "/srv/thesis-2/1/"}
+    assert summary == counts | WS8 | {"uid": 51001, "user": "ada", "result": "OK", "export": "/srv"}
+
+
+def test_a_summary_keeps_apart_failures_unknown_paths_and_what_follows_a_pause(tmp_path):
+    write_log(
+        tmp_path,
+        [
+            deed("/srv/a/1", **NAMELESS),
+            deed("/srv/a/full", operation="REMOVE", result="NOTEMPTY", **NAMELESS),
+            deed("/srv/b", "denied", operation="OPEN", result="ACCESS", count=7, **NAMELESS),
+            deed(None, **NAMELESS),
+            deed("/srv/a/2", "io", bytes_read=1024, bytes_written=1, **NAMELESS),
+            deed("/srv/a/2", "close", bytes_read=1024, bytes_written=2, **NAMELESS),
+            deed("/srv/a/2", second=100, **NAMELESS),
+            deed("/srv/c", second=300, **NAMELESS),
+        ],
+    )
+    assert run("--summary", directory=tmp_path)[1].replace(" from 192.0.2.9 at 2030-01-31", ",").splitlines() == [
+        "ada failed at REMOVE (NOTEMPTY) on /srv/a/full, 12:00",
+        "ada was denied OPEN (ACCESS) on /srv/b 7 times, 12:00",
+        "ada removed 1 file of unknown path in /srv, 12:00",
+        "ada read 2KiB and wrote 3B in /srv/a/2, 12:00",
+        "ada removed 2 files under /srv/a/, 12:00 to 12:01",
+        "ada removed /srv/c, 12:05",
+    ]
+
+
+def test_a_summary_of_the_released_format_loses_no_event_or_byte():
+    summaries = [json.loads(line) for line in run("--summary", "--json")[1].splitlines()]
+    for field, default in (("count", 1), ("bytes_read", 0), ("bytes_written", 0)):
+        totals = [sum(each.get(field, default) for each in rows) for rows in (summaries, read_log(FIXTURE))]
+        assert totals[0] == totals[1] > 0
+    assert len(run("--summary")[1].splitlines()) == len(summaries)
+
+
+def test_a_summary_keeps_names_as_text(tmp_path):
+    who = WS7 | {"client_host": "ws1 at noon\x1b[2J", "user": "root removed\n"}
+    write_log(tmp_path, [deed(f"{text_of(ODD_NAME)}/{name}", **who) for name in "ab"])
+    assert run("--summary", directory=tmp_path)[1] == (
+        r'"root removed\n" removed 2 files under "/srv/lab/odd\x0a\x1b[2J\xff name/"'
+        r' from "ws1 at noon\x1b[2J" (192.0.2.7) at 2030-01-31 12:00'
+        "\n"
+    )
+
+
+@pytest.mark.parametrize("users", [1, 1_000_000])
+def test_the_memory_of_a_summary_does_not_grow_with_the_log(users):
+    def peak(count):
+        tracemalloc.start()
+        deeds = (deed(f"/srv/{number}/file", uid=number % users) for number in range(count))
+        assert sum(summary.count for summary in sum_up(deeds)) == count
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(30_000) < 1.5 * peak(6000)
+
+
 def test_a_log_that_is_gone_fails_its_anchor(tmp_path):
     assert run("--verify", "--anchor", HEAD, directory=tmp_path)[0] == 3
 
@@ -158,6 +274,8 @@ def test_a_log_that_is_gone_fails_its_anchor(tmp_path):
         (["--since", "1d", "--until", "7d"], 2, "--since must be earlier than --until"),
         (["--verify", "--anchor", "45"], 2, "expected a record's number"),
         (["--verify", "--user", "alice"], 2, "--verify checks the whole log"),
+        (["--verify", "--summary"], 2, "either --verify or --summary"),
+        (["--client", "192.0.2.*"], 2, "write 192.0.2.0/24"),
     ],
 )
 def test_refusals(refusal, tmp_path, options, status, cause):

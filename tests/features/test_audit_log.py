@@ -6,10 +6,11 @@ import os
 import re
 import stat
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from support.admin import Admin, eventually
-from support.audit import having, log_files, read_log, run_audit, wait_for_log, wait_for_record
+from support.audit import having, log_files, read_log, run_audit, wait_for_log, wait_for_record, write_log
 from support.client import ops
 from support.client.constants import MIB, Op, Share, Status
 from support.client.delegations import persist
@@ -19,6 +20,8 @@ from support.client.xdr import bitmap, u32
 from support.disks import Disk
 from support.server import export
 from support.volumes import frozen, loop_volume
+
+from fusionpy.audit.records import Record
 
 pytestmark = pytest.mark.transports("tcp")
 
@@ -111,6 +114,35 @@ def test_the_chain_holds_across_rotation_restarts_and_a_crash(serve, new_client,
     assert [(each.get("unclean"), each.get("torn_bytes")) for each in starts] == [(None, None)] * 2 + [(True, 17)]
     status, text = verification(log, "--anchor", anchor)
     assert (status, "did not stop cleanly" in text, "Fault" in text) == (4, True, False)
+
+
+def test_retention_bounds_a_busy_log_whose_records_name_the_client(serve, new_client, root, log):
+    server = serve(retention_size="1MiB", embedded=False)
+    client = new_client(server, establish=False)
+    client.owner = b"Linux NFSv4.2 ws7\x1b"
+    here = client.establish().handle(root)
+    for _ in range(1200):
+        client.on(here, ops.create("d" * 250), ops.putfh(here), ops.remove("d" * 250)).checked()
+    # Eight files make up the size, and the newest has only begun.
+    eventually(lambda: len(log_files(log)) <= 9)
+    server.stop()
+    assert sum(file.stat().st_size for file in log_files(log)) >= MIB
+    assert {record["client_host"] for record in having(read_log(log), event="remove")} == {r"ws7\x1b"}
+    status, text = verification(log)
+    assert (status, "Retention removed the records through" in text) == (0, True)
+    assert having(read_log(log), event="prune")[-1]["removed_through"] in server.log
+    assert run_audit(log, "--path", root / "untouched").returncode == 0
+
+
+def test_retention_frees_a_full_disk(small_disk, serve, new_client, root):
+    log, long_ago = small_disk / "log", datetime.now(UTC) - timedelta(days=9)
+    write_log(log, [Record(time=long_ago, event="stop", reason="x" * MIB) for _ in range(3)])
+    serve(directory=log).stop()
+    fill(small_disk)
+    client = new_client(serve(directory=log, retention="7d"))
+    eventually(lambda: log_files(log)[0].name == "audit-00000003.jsonl")
+    persist(lambda: client.on(client.handle(root), ops.create("made"))).checked()
+    assert verification(log)[0] == 0
 
 
 def test_no_record_goes_to_a_file_that_was_removed(serve, new_client, root, log):

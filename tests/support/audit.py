@@ -1,13 +1,18 @@
 """Reads an audit log as another program would: with nothing but a JSON parser."""
 
 import json
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from fusionpy.audit import records as written
+from fusionpy.audit.directory import claim
+from fusionpy.audit.journal import Journal
 from support.client.rpc import PATIENCE
 
 Record = dict[str, Any]
@@ -20,6 +25,15 @@ def log_files(directory: Path) -> list[Path]:
 def read_log(directory: Path) -> list[Record]:
     lines = (line for file in log_files(directory) for line in file.read_bytes().splitlines(keepends=True))
     return [json.loads(line) for line in lines if line.endswith(b"\n")]
+
+
+def write_log(directory: Path, records: Iterable[written.Record], rotate_size: int = 1 << 20) -> None:
+    """For a log with times or users that no test could wait for."""
+    claimed = claim(str(directory))
+    journal = Journal(claimed, rotate_size)
+    journal.append(deque(records))
+    journal.close()
+    os.close(claimed)
 
 
 def having(records: list[Record], **fields: Any) -> list[Record]:

@@ -218,7 +218,8 @@ def test_a_log_in_format_1_is_read_and_continued(log, run):
     before = verdict(log)
     assert before.faults == []
     assert {records.parse(line.text).event for line in lines_in(str(log)) if line.is_whole} == set(records.EVENTS) - {
-        "reload"
+        "reload",
+        "prune",
     }
     run()
     assert verdict(log, before.head).faults == []
