@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fusionpy._native.state import clients as native_clients
 from fusionpy._native.state import conflicts, fair_shares
+from fusionpy.admin.clients import host_of
 from fusionpy.audit.log import AuditLog
 from fusionpy.config import Config
 from fusionpy.exports.homes import Homes
@@ -90,6 +91,7 @@ async def running_service(
         lock_descriptors=LockDescriptors(workers),
         audit=audit,
     )
+    clients.on_confirmed = lambda client: audit.introduce(client.id, host_of(client.owner))
     clients.on_removing_confirmed = lambda client: release_all(service, client)
     clients.on_confirmed_removed = lambda client: _forget(service, client)
     native_clients.set_limits(budget.for_state, MAX_STATES_PER_CLIENT)

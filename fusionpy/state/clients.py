@@ -124,6 +124,7 @@ class Client:
 class ClientTable:
     def __init__(self, lease_seconds: int, boot_count: int) -> None:
         self.lease_seconds = lease_seconds
+        self.on_confirmed: Callable[[Client], None] = lambda client: None
         # The first releases the client's state.
         self.on_removing_confirmed: Callable[[Client], None] = lambda client: None
         self.on_confirmed_removed: Callable[[Client], None] = lambda client: None
@@ -201,6 +202,7 @@ class ClientTable:
                 self.remove(self._confirmed[client.owner])
             self._confirmed[client.owner] = self._unconfirmed.pop(client.owner)
             client.is_confirmed = True
+            self.on_confirmed(client)
         client.heard_at = now
         session_id = struct.pack(">Q", client.id) + secrets.token_bytes(8)
         session = Session(

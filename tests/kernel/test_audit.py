@@ -35,16 +35,20 @@ def small_log(guest):
     guest.run(f"umount --lazy {LOG}")
 
 
-def test_ordinary_work_leaves_its_records(small_log, guest, new_server, mount):
+def test_ordinary_work_leaves_its_records(small_log, guest, commands, new_server, mount):
     server = new_server(config=CONFIG)
     root = server.export
     guest.run(f"cd {root}; head -c 5000 /dev/zero >data; echo hidden >secret; chmod 600 secret")
     guest.run(f"cd {root}; touch kept; mkdir closed")
-    server.start()
-    work = "cat data data >/dev/null; cp data copy; mv copy moved; chmod 600 moved; echo more >>moved; rm moved"
-    refused = guest.run(
-        f"cd {mount(server).path}; {work}; ! tee -a kept </dev/null; ! mkdir closed/new; ! cat secret", user=1001
+    guest.run(f"cd {root}; mkdir -p home/thesis/one/figures home/thesis/two; chmod 777 home")
+    guest.run(
+        f"cd {root}/home/thesis; touch main.tex $(seq -f one/%g 30) $(seq -f one/figures/%g 9) $(seq -f two/%g 20)"
     )
+    guest.run(f"chown -R 1002 {root}/home/thesis")
+    server.start()
+    remote = mount(server).path
+    work = "cat data data >/dev/null; cp data copy; mv copy moved; chmod 600 moved; echo more >>moved; rm moved"
+    refused = guest.run(f"cd {remote}; {work}; ! tee -a kept </dev/null; ! mkdir closed/new; ! cat secret", user=1001)
     assert "Permission denied" in refused.stderr
     text = guest.run(f"until grep -q secret {LOG}/audit-*; do sleep 0.1; done; cat {LOG}/audit-*").stdout
     records = having([json.loads(line) for line in text.splitlines()], uid=1001, address=ADDRESS, flavor="sys")
@@ -70,6 +74,12 @@ def test_ordinary_work_leaves_its_records(small_log, guest, new_server, mount):
     assert {record["event"] for record in of("secret")} == {"denied"}
     refusals = [having(of(name), event="denied") for name in ("data", "kept", "closed/new")]
     assert [[record["operation"] for record in each] for each in refusals] == [[], ["OPEN"], ["CREATE"]]
+
+    guest.run(f"rm -rf {remote}/home/thesis", user=1002)
+    host = guest.run("uname -n").stdout.strip()
+    options = ("--summary", "--client", host, "--user", "1002", "--event", "remove")
+    (line,) = commands.run("audit", "--directory", LOG, *options).stdout.splitlines()
+    assert f" removed 60 files and 4 directories under {root}/home/thesis/ from {host} ({ADDRESS}) at " in line
 
 
 def test_neither_a_full_disk_nor_a_kill_hides_anything(small_log, guest, commands, new_server, mount):
