@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import click
 import msgspec
@@ -23,26 +23,15 @@ from fusionpy.audit.summing import sum_up
 from fusionpy.audit.verifying import Verifier
 from fusionpy.cli.audit_summary import sentence
 from fusionpy.cli.paths import absolute
+from fusionpy.cli.times import read_time
 from fusionpy.config.audit import DEFAULT_DIRECTORY
 from fusionpy.config.checks import SettingError, normal_network
-from fusionpy.config.units import seconds_in
 from fusionpy.errors import printable
 from fusionpy.identity import accounts
 
 BROKEN, INCOMPLETE = 3, 4
 # What can only be meant as an address or a network.
 _NUMERIC = re.compile(r"\d+\.[\d.*x]*|.*[:/].*")
-
-
-def _read_time(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        if (age := seconds_in(text)) is not None:
-            return datetime.now(UTC) - timedelta(seconds=float(age))
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        raise click.BadParameter(f"'{text}' is not a time such as 2030-01-31, 2030-01-31T14:00Z, 90m or 7d") from None
 
 
 def _read_anchors(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[Anchor]:
@@ -61,8 +50,8 @@ def _read_anchors(context: click.Context, option: click.Parameter, texts: tuple[
 @click.option(
     "--event", "events", metavar="KIND", type=click.Choice(records.EVENTS), multiple=True, help="Only these events."
 )
-@click.option("--since", metavar="TIME", callback=_read_time, help="From this date, time or age, such as 7d.")
-@click.option("--until", metavar="TIME", callback=_read_time, help="Before this date, time or age.")
+@click.option("--since", metavar="TIME", callback=read_time, help="From this date, time or age, such as 7d.")
+@click.option("--until", metavar="TIME", callback=read_time, help="Before this date, time or age.")
 @click.option("--summary", "as_summary", is_flag=True, help="Sum up: one line for a run of like events.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, one object to a line.")
 @click.option("--verify", is_flag=True, help=f"Check the chain. Exit {BROKEN} if broken, {INCOMPLETE} if it has gaps.")
