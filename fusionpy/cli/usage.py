@@ -15,6 +15,7 @@ import msgspec
 
 from fusionpy.admin.view import as_text
 from fusionpy.audit.records import bytes_of
+from fusionpy.blocking import start_thread
 from fusionpy.cli.control import NoServer, ask
 from fusionpy.cli.node import Answer, ask_all, node_options, report, rows_of, warn
 from fusionpy.cli.tables import Columns, Row, csv_lines, machine_text, size_text, table, user_text
@@ -26,6 +27,7 @@ from fusionpy.usage.history import FIGURES, OTHER, Batch, Entry, Source
 
 # For the history, the quotas and the names.
 _READING_SECONDS = 50
+_SPACE_SECONDS = 20
 # By table, the field that tells its rows apart, and the one that names them.
 _KEYS = {"user": ("uid", "user"), "client": ("address", "host"), "export": ("path", "path"), "home": ("path", "path")}
 _NUMBERS = (*FIGURES, "space_bytes")
@@ -91,8 +93,7 @@ def _usage_on(
         entries, exports = history.read(place.parent, since, until, msgspec.convert(live["batches"], list[Batch]))
     except (OSError, sqlite3.Error, history.NewerFormat) as error:
         raise click.ClickException(f"cannot read {place}: {getattr(error, 'strerror', None) or error}") from None
-    has_space = kinds != ["client"]
-    occupied = space.measure({os.fsdecode(bytes_of(path)): homes for path, homes in exports.items() if has_space})
+    occupied = _space_in({} if kinds == ["client"] else exports)
     warnings = [f"the space in {path} is not known: {cause}" for path, cause in occupied.failures.items()]
     if live["failure"]:
         warnings.append(f"the latest usage is only in the server's memory: {place}: {live['failure']}")
@@ -109,6 +110,15 @@ def _usage_on(
         **{f"{kind}s": tables[kind]() for kind in kinds},
         "warnings": [printable(text) for text in warnings],
     }
+
+
+def _space_in(exports: Mapping[str, bool]) -> space.Space:
+    """A volume that hangs must not cost the rest of the report."""
+    paths = {os.fsdecode(bytes_of(path)): has_homes for path, has_homes in exports.items()}
+    try:
+        return start_thread("space", lambda: space.measure(paths)).result(_SPACE_SECONDS)
+    except TimeoutError:
+        return space.Space(failures={"the exports": "a volume does not answer; see fusionpy health"})
 
 
 def _sum_of(entries: Iterable[Entry]) -> dict[str, int]:

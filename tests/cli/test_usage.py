@@ -3,6 +3,8 @@
 import csv
 import json
 import sqlite3
+import sys
+import threading
 import time
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from support.server import export
 from support.volumes import frozen
 
 from fusionpy.cli import node
-from fusionpy.usage import history
+from fusionpy.usage import history, space
 from fusionpy.usage.history import FIGURES, HOUR, Batch, Entry, Source
 
 pytestmark = pytest.mark.transports("tcp")
@@ -209,6 +211,16 @@ def test_times_choose_the_hours_and_a_nodes_volumes_are_added_up(tmp_path, monke
         "",
         "Total: 4 operations, 4.2KiB read, 0B written, 0B copied",
     ]
+
+
+def test_a_volume_that_hangs_costs_only_the_space(tmp_path, monkeypatch):
+    record(tmp_path / "state", (0, 7001, "ada", 20))
+    released = threading.Event()
+    monkeypatch.setattr(space, "measure", lambda exports: released.wait())
+    monkeypatch.setattr(sys.modules["fusionpy.cli.usage"], "_SPACE_SECONDS", 0.1)
+    outcome = fusionpy("usage", "--state-dir", tmp_path / "state")
+    released.set()
+    assert (outcome.status, "ada" in outcome.stdout, "does not answer" in outcome.stderr) == (0, True, True)
 
 
 def test_names_stay_text(start_server, new_client, directory, name_service):
