@@ -14,6 +14,7 @@ from fusionpy.cli.config import config
 from fusionpy.cli.doctor import doctor
 from fusionpy.cli.explain import explain
 from fusionpy.cli.holdings import locks, opens
+from fusionpy.cli.home import home
 from fusionpy.cli.identity import identity
 from fusionpy.cli.limit import limit
 from fusionpy.cli.quota import quota
@@ -24,7 +25,7 @@ from fusionpy.cli.top import top
 from fusionpy.cli.usage import usage
 from fusionpy.errors import StartupError, printable
 
-_RUNNING = [serve, reload, bench, config, explain, identity, limit, audit, quota]
+_RUNNING = [serve, reload, bench, config, explain, identity, limit, audit, quota, home]
 _WATCHING = [doctor, status, health, top, usage, clients, opens, locks, evict]
 
 

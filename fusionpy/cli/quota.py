@@ -49,6 +49,7 @@ def set_(path: str, user: str | None, is_directory: bool, size: str | None, file
             quotas.limit_user(uid, limits)
             report.add_user(quotas.read(kind, uid))
         else:
+            _wait_for_turn(quotas)
             project, left_out = quotas.limit_directory(limits)
             report.add_directory(quotas.read(kind, project), walking.path_of(directory))
             if left_out:
@@ -69,6 +70,7 @@ def clear(path: str, user: str | None, is_directory: bool) -> None:
         if uid is not None:
             quotas.clear_user(uid)
         else:
+            _wait_for_turn(quotas)
             quotas.clear_directory()
 
 
@@ -96,15 +98,28 @@ def list_(path: str, as_json: bool) -> None:
 @contextlib.contextmanager
 def _quotas_at(given: str) -> Iterator[tuple[Quotas, int]]:
     path = absolute("PATH", given)
+    with working_in(path) as directory:
+        yield Quotas(directory, path), directory
+
+
+@contextlib.contextmanager
+def working_in(path: str) -> Iterator[int]:
+    """Opens the directory, and words any failure inside."""
     try:
         with walking.closing(_open(path)) as directory:
-            yield Quotas(directory, path), directory
+            yield directory
     except QuotaError as error:
         raise click.ClickException(str(error)) from None
     except PermissionError as error:
         raise click.ClickException(f"{path}: {error.strerror}; run as root (sudo)") from None
     except OSError as error:
         raise click.ClickException(f"{path}: {error.strerror}; put that right and run the command again") from None
+
+
+def _wait_for_turn(quotas: Quotas) -> None:
+    if not quotas.lock_directory(wait=False):
+        _warn("waiting for another program, such as a server that is setting this directory's quota")
+        quotas.lock_directory(wait=True)
 
 
 def _open(path: str) -> int:

@@ -41,8 +41,8 @@ class Report:
             return None
 
     def _as_json(self) -> str:
-        users = [{"uid": quota.id, "name": name, **_figures(quota)} for quota, name in self._users]
-        directories = [{"project": quota.id, "path": path, **_figures(quota)} for quota, path in self._directories]
+        users = [{"uid": quota.id, "name": name, **figures(quota)} for quota, name in self._users]
+        directories = [{"project": quota.id, "path": path, **figures(quota)} for quota, path in self._directories]
         return json.dumps({"users": users, "folders": directories}, indent=2)
 
     def _as_text(self) -> str:
@@ -55,7 +55,7 @@ def format_size(size: int) -> str:
     return f"{size / 1024**power:.1f}".removesuffix(".0") + _UNITS[power]
 
 
-def _figures(quota: Quota) -> dict[str, int | None]:
+def figures(quota: Quota) -> dict[str, int | None]:
     return {
         "used_bytes": quota.used_bytes,
         "max_bytes": quota.max_bytes or None,
@@ -66,10 +66,10 @@ def _figures(quota: Quota) -> dict[str, int | None]:
 
 def _table(heading: str, id_word: str, rows: Sequence[_Row]) -> str:
     """The name comes last, so that one of any width leaves the columns straight."""
-    figures = [_FIGURES, *(_cells(quota) for quota, _ in rows)]
+    numbers = [_FIGURES, *(_cells(quota) for quota, _ in rows)]
     names = [heading, *(printable(name) if name else f"({id_word} {quota.id})" for quota, name in rows)]
     return "\n".join(
-        "".join(f"{cell:>10}  " for cell in cells) + name for cells, name in zip(figures, names, strict=True)
+        "".join(f"{cell:>10}  " for cell in cells) + name for cells, name in zip(numbers, names, strict=True)
     )
 
 

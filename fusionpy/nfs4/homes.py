@@ -5,7 +5,8 @@ import os
 from fusionpy._native.nfs4.calls import Call
 from fusionpy._native.nfs4.homes import note_visit
 from fusionpy.errors import printable
-from fusionpy.exports.homes import is_taken
+from fusionpy.exports.homes.archive import is_retired
+from fusionpy.exports.homes.names import is_reserved, is_taken
 from fusionpy.identity.accounts import Account
 from fusionpy.identity.errors import NameServiceUnreachable
 from fusionpy.logs import throttled_logger
@@ -29,8 +30,8 @@ async def _on_lookup(service: Service, call: Call) -> None:
         raise NfsError(Status.DELAY) from None
     if account is None or os.fsencode(account.name) != call.obstacle.text or not _can_be_named(call, account):
         raise NfsError(Status.NOENT)
-    if not await _provide(service, call, account):
-        raise NfsError(Status.IO)
+    if (status := await _provide(service, call, account)) != Status.OK:
+        raise NfsError(status)
 
 
 async def _on_visit(service: Service, call: Call) -> None:
@@ -48,20 +49,29 @@ async def _on_visit(service: Service, call: Call) -> None:
 def _can_be_named(call: Call, account: Account) -> bool:
     try:
         call.current.check_name(os.fsencode(account.name))
+        if is_reserved(account.name):
+            raise NfsError(Status.BADNAME)
     except NfsError:
         logger.warning("uid %d gets no home directory: '%s' cannot name one", account.uid, printable(account.name))
         return False
     return True
 
 
-async def _provide(service: Service, call: Call, account: Account) -> bool:
-    """Return whether the name is there now."""
-    name = os.fsencode(account.name)
+async def _provide(service: Service, call: Call, account: Account) -> Status:
+    """OK if the name is there now."""
+    name, root = account.name, call.current
     try:
         # Those who have a home do not queue behind those who are getting one.
-        if not await service.workers.run_unrefused(call.volume, is_taken, call.current, name):
-            await _make(service, call, account)
-        return True
+        if await service.workers.run_unrefused(call.volume, lambda: is_taken(root.descriptor, name)):
+            return Status.OK
+        # In this order, a home that is being retired just now is found in one place or the other.
+        if await service.workers.run_unrefused(call.volume, lambda: is_retired(root.descriptor, name, account.uid)):
+            logger.warning(
+                "'%s' is retired, and gets no home directory; 'fusionpy home add' undoes that", printable(name)
+            )
+            return Status.NOENT
+        await _make(service, call, account)
+        return Status.OK
     except OSError as error:
         cause = error.strerror or str(error)
     except QuotaError as error:
@@ -69,7 +79,7 @@ async def _provide(service: Service, call: Call, account: Account) -> bool:
     except NfsError:
         cause = "its name could not be synced"
     logger.error("cannot make the home directory of '%s': %s", printable(name), printable(cause))
-    return False
+    return Status.IO
 
 
 async def _make(service: Service, call: Call, account: Account) -> None:

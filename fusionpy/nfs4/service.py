@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fusionpy._native.nfs4.calls import Call
 from fusionpy.audit.log import AuditLog
-from fusionpy.exports.homes import Homes
+from fusionpy.exports.homes.serving import Homes
 from fusionpy.identity.host_names import HostNames
 from fusionpy.identity.name_service import NameService
 from fusionpy.nfs4.callbacks import Callbacks

@@ -1,6 +1,7 @@
 """Sets, clears and reads the quotas of users and directories on an XFS volume. XFS enforces them. All of it waits."""
 
 import contextlib
+import fcntl
 import os
 import secrets
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from fusionpy._native.vfs import quotas as native
+from fusionpy.quota.choices import Choice, read_choice, write_choice
 from fusionpy.vfs import projects
 
 NO_LIMIT = 0
@@ -80,8 +82,9 @@ class Quotas:
             self._first_from(usable[0], 0)
         except PermissionError:
             raise QuotaError(
-                "managing quotas needs CAP_SYS_ADMIN; run as root (sudo), or grant it"
-                " (AmbientCapabilities= in systemd, --cap-add for a container)"
+                "managing quotas needs CAP_SYS_ADMIN; run as root (sudo), or grant it (in systemd with"
+                " CapabilityBoundingSet=, and for another user than root also AmbientCapabilities=; for a container"
+                " with --cap-add)"
             ) from None
 
     def read(self, kind: Kind, id: int) -> Quota:
@@ -105,19 +108,67 @@ class Quotas:
     def clear_user(self, uid: int) -> None:
         self.limit_user(uid, _UNLIMITED)
 
-    def limit_directory(self, limits: Limits) -> tuple[int, int]:
+    def read_directory(self) -> Quota | None:
+        """None if it has no quota of its own."""
+        if not projects.is_top(self._directory):
+            return None
+        return self.read(Kind.PROJECT, projects.project_in(self._directory))
+
+    def lock_directory(self, *, wait: bool) -> bool:
+        """Until its descriptor is closed, so that a server and a command never label one tree at once."""
+        try:
+            fcntl.flock(self._directory, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            return False
+        return True
+
+    def limit_directory(self, limits: Limits, *, is_default: bool = False) -> tuple[int, int]:
         """Return the directory's project, and the number of entries that could not be brought into it."""
         project, left_out = projects.project_in(self._directory), 0
-        if projects.is_top(self._directory):
-            self._write(Kind.PROJECT, project, limits)
-        else:
+        if limits.size is None:
+            is_default = self._has_default_size()
+        if not (was_top := projects.is_top(self._directory)):
             project = self._unused_project()
             left_out = projects.label_tree(self._directory, project)
-            self._write(Kind.PROJECT, project, limits)
+        self._write(Kind.PROJECT, project, limits)
+        stored = self._stored(Kind.PROJECT, project)
+        size = stored.max_bytes if limits.size is None else limits.size
+        write_choice(self._directory, Choice(size, stored.max_files, is_default))
+        if not was_top:
             # Last, so that after an interruption the next run starts afresh.
             projects.write_mark(self._directory, project)
         self._make_stable()
         return project, left_out
+
+    def follow_default(self, size: int) -> bool:
+        """For a directory with a quota: give it this size, unless its own was chosen. Return whether that changed."""
+        choice, stored = read_choice(self._directory), self._stored_for_directory()
+        if self._is_size(stored, size):
+            # Also one that was made without a record, or whose change was interrupted.
+            if choice is None or (choice.is_default and choice.size != size):
+                write_choice(self._directory, Choice(size, stored.max_files, is_default=True))
+            return False
+        if not self._has_default_size():
+            return False
+        self.limit_directory(Limits(size), is_default=True)
+        return True
+
+    def give_default(self, size: int) -> int | None:
+        """For a directory without a quota, such as a copy. What was chosen for its original holds for it too.
+
+        Return the number of entries that could not be counted, or None if it is meant to have no quota.
+        """
+        choice = read_choice(self._directory)
+        if self._has_lost_its_mark():
+            projects.write_mark(self._directory, projects.project_in(self._directory))
+            if choice is None:
+                self.follow_default(size)
+                return 0
+        elif choice == Choice():
+            return None
+        if choice is None or choice.is_default:
+            return self.limit_directory(Limits(size, choice.files if choice else None), is_default=True)[1]
+        return self.limit_directory(Limits(choice.size, choice.files))[1]
 
     def clear_directory(self) -> None:
         """Its contents go to the project around it, if there is one."""
@@ -130,9 +181,31 @@ class Quotas:
             raise QuotaError(
                 f"{self._path} has no quota of its own; 'fusionpy quota list' shows the directories that have"
             )
+        write_choice(self._directory, Choice())
         projects.label_tree(self._directory, projects.project_around(self._directory))
         projects.remove_mark(self._directory)
         self._make_stable()
+
+    def _has_default_size(self) -> bool:
+        """Not if xfs_quota has changed it since."""
+        choice = read_choice(self._directory)
+        if not projects.is_top(self._directory):
+            return choice is None or choice.is_default
+        return choice is not None and choice.is_default and self._is_size(self._stored_for_directory(), choice.size)
+
+    def _is_size(self, quota: Quota, size: int) -> bool:
+        """XFS rounds up to whole blocks."""
+        return 0 <= quota.max_bytes - size < os.fstatvfs(self._directory).f_frsize
+
+    def _has_lost_its_mark(self) -> bool:
+        """A copy onto a directory replaces its attributes. One that was moved out of a project looks much the same."""
+        stored = self._stored_for_directory()
+        return (
+            stored.id in projects.OWN_IDS and stored.has_limit and not projects.find_tops(self._directory, {stored.id})
+        )
+
+    def _stored_for_directory(self) -> Quota:
+        return self._stored(Kind.PROJECT, projects.project_in(self._directory))
 
     def _state(self, kind: Kind) -> tuple[bool, bool]:
         try:

@@ -9,7 +9,7 @@ from fusionpy.audit.directory import check_private
 from fusionpy.config import Config
 from fusionpy.config.file import ConfigFile
 from fusionpy.errors import StartupError, about
-from fusionpy.exports.homes import check_home_quota, explaining_failures
+from fusionpy.exports.homes.making import check_home_quota, check_skeleton, explaining_failures
 from fusionpy.rpc.admission import Admission
 from fusionpy.rpc.kerberos import check_keytab
 from fusionpy.server import preflight
@@ -44,6 +44,8 @@ def _rehearse_start(config: Config) -> None:
         with about("bind", index):
             _check_address(address)
     for index, export in enumerate(config.exports):
+        with about("export", index, "home_skeleton"):
+            check_skeleton(export)
         if export.home_quota is not None and not is_awaited(export, config):
             with about("export", index, "home_quota"), explaining_failures(export):
                 directory = os.open(export.path, os.O_RDONLY | os.O_DIRECTORY)

@@ -12,7 +12,7 @@ from fusionpy._native.state import conflicts, fair_shares
 from fusionpy.admin.clients import host_of
 from fusionpy.audit.log import AuditLog
 from fusionpy.config import Config
-from fusionpy.exports.homes import Homes
+from fusionpy.exports.homes.serving import Homes
 from fusionpy.identity.host_names import HostNames
 from fusionpy.identity.name_service import NameService
 from fusionpy.nfs4.callbacks import Callbacks
@@ -106,6 +106,7 @@ async def running_service(
         await service.unlinked.load(served.roots)
         await service.homes.prepare(served.roots)
         service.homes.adopt(served.roots)
+        service.homes.keep_quotas(served)
         announce_changes(workers, {}, served.roots)
         yield service
     finally:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import stat
 import subprocess
 from pathlib import Path
@@ -31,6 +32,7 @@ SETTINGS = {
     "all squashed": {"all_squash": True, "anonymous_uid": ALICE.uid},
     "root squashed": {"root_squash": True, "anonymous_uid": ALICE.uid},
     "closed": {},
+    "bare": {"home_skeleton": False},
     "with ACLs": {},
 }
 FIRST_USES = {"LOOKUP": None, "ACCESS": ops.access(), "READDIR": ops.readdir("type")}
@@ -104,6 +106,14 @@ def test_the_first_use_makes_a_private_directory(site, client, root, homes, use)
     assert client.on(home, ops.lookup("notes"), user=BOB).status == Status.ACCESS
 
 
+def test_a_home_starts_with_the_hosts_skeleton_unless_told_otherwise(site, client):
+    name, user = site.new_user()
+    for where in ("homes", "bare"):
+        client.lookup(client.handle(site.roots[where]), name, user=user)
+    assert (site.roots["homes"] / name / ".profile").read_bytes() == Path("/etc/skel/.profile").read_bytes()
+    assert os.listdir(site.roots["bare"] / name) == []
+
+
 def test_only_the_callers_own_name_in_the_root_counts(site, client, root, homes):
     (name, user), (others_name, _) = site.new_user(), site.new_user()
     (root / "shared").mkdir()
@@ -156,7 +166,9 @@ def test_a_service_account_gets_one_only_by_name(site, client, root, homes):
     assert described(root / name) == ("drwx------", user.uid, user.gid)
 
 
-@pytest.mark.parametrize("name", ["..", ".", "../escaped", "shared/below", "n" * 256, ".fusionpy-removed-x"])
+@pytest.mark.parametrize(
+    "name", ["..", ".", "../escaped", "shared/below", "n" * 256, ".fusionpy-removed-x", ".fusionpy-retired"]
+)
 def test_a_name_that_is_no_plain_entry_makes_nothing(site, client, root, homes, name):
     _, user = site.new_user(name)
     before = set(root.parent.rglob("*")), described(root), described(root.parent)
@@ -186,7 +198,7 @@ def test_whatever_has_the_name_stays_as_it_is(site, client, root, homes, make):
 def test_a_removed_home_is_made_again(site, client, root, homes):
     name, user = site.new_user()
     assert use_in_every_way(client, homes, name, user) == Status.OK
-    (root / name).rmdir()
+    shutil.rmtree(root / name)
     client.lookup(homes, name, user=user)
     assert (root / name).is_dir()
 
@@ -284,7 +296,7 @@ def test_a_crash_leaves_no_trace_of_an_unfinished_home(start_server, new_client,
     client = new_client(server)
     server_id = client.exchange.scope.removeprefix(b"fusionpy-").decode()
     own, anothers = (directory / f".fusionpy-removed-{prefix}-home-1234" for prefix in (server_id[:16], "0" * 16))
-    own.mkdir()
+    (own / "home/.config").mkdir(parents=True)
     anothers.mkdir()
     assert client.entries(client.handle(directory), "type") == []
     server.kill()

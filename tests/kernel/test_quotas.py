@@ -16,7 +16,7 @@ from guest.server import GuestServer
 MIB = 1 << 20
 VOLUME = "/run/quotas"
 DATA, HOMES, TEAM = (f"{VOLUME}/{name}" for name in ("data", "homes", "team"))
-FIRST_UID, USERS = 41000, 40
+FIRST_UID, USERS = 41000, 60
 PID_FILE = "/run/quota-server.pid"
 CAP_SYS_ADMIN, CAP_SYS_RESOURCE = 1 << 21, 1 << 24
 CONFIG = f"""
@@ -280,3 +280,88 @@ def test_homes_and_limits_outlast_a_power_cut(guest, site):
     listed = site.listed()
     assert (listed[f"{HOMES}/q{uid}"]["max_bytes"], listed[uid]["max_files"]) == (6 * MIB, 33)
     assert guest.run(f"stat -c '%A %u' {HOMES}/q{uid}").stdout == f"drwx------ {uid}\n"
+
+
+def home_limits(site):
+    return {path: row["max_bytes"] for path, row in site.listed().items() if str(path).startswith(HOMES)}
+
+
+def wait_for_limits(site, expected):
+    wait_until(lambda: expected.items() <= home_limits(site).items(), f"the limits are {expected}")
+
+
+def test_a_home_that_is_put_in_place_gets_the_quota(guest, site):
+    copied, synced, moved, taken_out, in_use = uids = [site.new_user() for _ in range(5)]
+    original = site.new_directory(copied)
+    guest.run(f"mkdir {original}/sub; fallocate -l 2M {original}/sub/file; mkdir {HOMES}/games {HOMES}/shared")
+    site.quota(f"set {(project := site.new_directory(taken_out))} --folder --size 1GiB")
+    guest.run(
+        f"cp -r {original} {HOMES}/q{copied}; rsync -a {original}/ {HOMES}/q{synced}/\n"
+        f"cp -a {original} {DATA}/moved; mv {DATA}/moved {HOMES}/q{moved}\n"
+        f"cp -a {original} {project}/home; mv {project}/home {HOMES}/q{taken_out}"
+    )
+    # A client holds a file of this one, delegated and with data that it has not sent.
+    guest.run(f"install -d -o {in_use} {HOMES}/staged")
+    script = f"exec 3>{site.remote(HOMES)}/staged/file; echo one >&3; echo held; read; echo two >&3"
+    writer = guest.start(script, user=in_use)
+    writer.wait_for_output("held")
+    guest.run(f"mv {HOMES}/staged {HOMES}/q{in_use}")
+    wait_for_limits(site, {f"{HOMES}/q{uid}": 6 * MIB for uid in uids})
+    writer.write("\n")
+    writer.wait()
+    assert guest.run(f"cat {HOMES}/q{in_use}/file").stdout == "one\ntwo\n"
+    listed = site.listed()
+    assert [listed[f"{HOMES}/q{uid}"]["used_bytes"] for uid in uids[:4]] == [2 * MIB] * 4
+    assert not {f"{HOMES}/games", f"{HOMES}/shared"} & listed.keys()
+    assert site.df(f"{HOMES}/q{moved}", moved)[:2] == (6, 4)
+
+
+def test_a_home_that_takes_long_to_label_holds_up_neither_the_start_nor_others(guest, site):
+    slow, quick, newcomer = (site.new_user() for _ in range(3))
+    site.stop()
+    guest.run(f"cd {HOMES}; mkdir q{slow} q{quick}; touch q{slow}/file")
+    holder = guest.start_call(workloads.hold_up_opens, f"{HOMES}/q{slow}/file")
+    holder.wait_for_output("held")
+    site.start()
+    holder.wait_for_output("asked")
+    guest.run(f"cd {site.remote(HOMES)}/q{newcomer}", user=newcomer)
+    wait_for_limits(site, {f"{HOMES}/q{uid}": 6 * MIB for uid in (quick, newcomer)})
+    # The next server finishes what this one has begun.
+    site.stop()
+    assert f"{HOMES}/q{slow}" not in home_limits(site)
+    holder.wait()
+    site.start()
+    wait_for_limits(site, {f"{HOMES}/q{slow}": 6 * MIB})
+    assert site.listed()[f"{HOMES}/q{slow}"]["used_files"] == 2
+
+
+def test_homes_follow_the_setting_unless_their_quota_was_chosen(guest, site):
+    names = "plain counted raised same cleared by_xfs restored restored_cleared overwritten"
+    logins = {name: f"q{site.new_user()}" for name in names.split()}
+    homes = {name: f"{HOMES}/{login}" for name, login in logins.items()}
+    settings = site.server.arguments[1]
+    assert site.commands.run("home", "add", *logins.values(), "--config", settings).status == 0
+    site.quota(f"set {homes['counted']} --folder --files 500")
+    site.quota(f"set {homes['same']} --folder --size 6MiB")
+    for name in ("raised", "restored", "overwritten"):
+        site.quota(f"set {homes[name]} --folder --size 20MiB")
+    for name in ("cleared", "restored_cleared"):
+        site.quota(f"clear {homes[name]} --folder")
+    site.xfs_quota(f"limit -p bhard=30m {site.listed()[homes['by_xfs']]['project']}")
+    for home in (homes["restored"], homes["restored_cleared"]):
+        guest.run(f"cp -a {home} {DATA}/backup; rm -r {home}; mv {DATA}/backup {home}")
+    guest.run(f"mkdir {DATA}/bare; rsync -rX {DATA}/bare/ {homes['overwritten']}/")
+
+    def reload_with(size):
+        guest.run(f"sed -i 's/^home_quota.*/home_quota = \"{size}MiB\"/' {settings}")
+        assert site.commands.run("reload", "--state-dir", site.server.state_directory).status == 0
+        sizes = {"plain": size, "counted": size, "same": 6, "by_xfs": 30, "raised": 20, "restored": 20}
+        wait_for_limits(site, {homes[name]: each * MIB for name, each in (sizes | {"overwritten": 20}).items()})
+
+    try:
+        reload_with(9)
+    finally:
+        reload_with(6)
+    listed = site.listed()
+    assert listed[homes["counted"]]["max_files"] == 500
+    assert not {homes["cleared"], homes["restored_cleared"]} & listed.keys()

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import signal
 import sys
 
 MIB = 1 << 20
@@ -58,3 +59,12 @@ def fill(path: str) -> list:
         if (outcome := _outcome(_store, path, MIB)) != "OK":
             return [outcome, stored]
     return ["OK", 64]
+
+
+def hold_up_opens(path):
+    """With a lease, until the input ends."""
+    signal.signal(signal.SIGIO, lambda *_: print("asked", flush=True))
+    with open(path, "w") as file:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        print("held", flush=True)
+        sys.stdin.read()
