@@ -21,6 +21,7 @@ pytestmark = pytest.mark.long
 GUIDE = [block for block in pages.shell_blocks("docs/guide.md") if not block.is_untested]
 SETTINGS = "/etc/fusionpy/fusionpy.toml"
 PATIENCE = 600
+STUDENTS = {"alice": 6000} | {f"student{number}": 6000 + number for number in range(1, 30)}
 
 # What the guide expects to find.
 HARDWARE = """
@@ -49,6 +50,8 @@ def installed(tmp_path_factory):
 @pytest.fixture
 def machine(installed):
     with guest_systemd.boot(prepare_image(more_modules=guest_systemd.MODULES), installed) as guest:
+        # On a busy host, the emulator can take more than systemd's 90 s to load the program.
+        guest.run(f"echo DefaultTimeoutStartSec={PATIENCE} >>/etc/systemd/system.conf; systemctl daemon-reload")
         yield guest
 
 
@@ -59,6 +62,11 @@ def shown(machine, name):
 def journal(machine, *options):
     lines = machine.run(f"journalctl --unit fusionpy --output json {' '.join(options)}").stdout.splitlines()
     return "\n".join(json.loads(line)["MESSAGE"] for line in lines)
+
+
+def size_of(machine, path, user=0):
+    """In KiB, as `df` has it."""
+    return int(machine.run(f"df --output=size {path}", user=user).stdout.split()[1])
 
 
 def mount_both(machine, path):
@@ -124,8 +132,10 @@ def test_unit_serves_reloads_and_comes_back_after_the_watchdog(machine):
 def test_home_quotas_and_switching_releases(machine):
     machine.run(f"mkfs.xfs -q {SPARE_DEVICE}; mount -o pquota {SPARE_DEVICE} /srv; useradd --uid 4321 student")
     configure(machine, "/srv", 'homes = true\nhome_quota = "8MiB"\n[log]\nformat = "json"')
-    (add_capability,) = pages.commands("docs/service.md", "install ")
-    machine.run(f"{add_capability}\nsystemctl daemon-reload; systemctl start fusionpy", timeout=PATIENCE)
+    machine.run("useradd --uid 4322 mover; install -d -o mover /srv/mover")
+    machine.run("systemctl start fusionpy", timeout=PATIENCE)
+    assert shown(machine, "NRestarts") == "0"
+    wait_until(lambda: size_of(machine, "/srv/mover") == 8192, "the home that was there has its quota")
     views = mount_both(machine, "/srv")
     home = f"{views.a}/student"
     assert machine.run(f"touch {home}/file; df --output=size {home}", user=4321).stdout.split()[1] == "8192"
@@ -149,6 +159,7 @@ def test_home_quotas_and_switching_releases(machine):
 
 def test_guide(machine):
     checks = {"2.": check_the_pool, "With autofs": check_the_mounts, "5.": check_the_mounts, "6.": check_the_cache}
+    checks |= {"At the start": enrol, "During": check_the_new_homes, "When a student": check_the_retired_homes}
     machine.run(HARDWARE)
     for block in GUIDE:
         for heading in [heading for heading in checks if block.heading.startswith(heading)]:
@@ -156,6 +167,7 @@ def test_guide(machine):
         if not block.needs_the_network:
             print(machine.run(block.script, timeout=PATIENCE))
     assert checks == {}
+    check_the_returned_home(machine)
 
     # The mount has outlived the restored state directory.
     model = "models/huggingface/model"
@@ -169,7 +181,8 @@ def check_the_pool(machine):
 
 
 def check_the_mounts(machine):
-    assert Mount(machine, "/pool/models").statistics().transport == "rdma"
+    statistics = Mount(machine, "/pool/models").statistics()
+    assert (statistics.transport, statistics.options["lookupcache"]) == ("rdma", "pos")
     readahead = "cat /sys/class/bdi/$(mountpoint -d /pool/models)/read_ahead_kb"
     wait_until(lambda: machine.run(readahead).stdout == "16384\n", "udev has raised readahead")
 
@@ -179,3 +192,39 @@ def check_the_cache(machine):
     for user, text in ((ALICE, "one"), (BOB, "two")):
         machine.run(f"{cache}; flock model.lock echo {text} >>model", user=user, groups=[LAB])
     assert "Permission denied" in machine.run(f"{cache}; echo three >>model", user=BOB + 1, check=False).stderr
+
+
+def homes_listed(machine):
+    homes = json.loads(machine.run("fusionpy home list --json", timeout=PATIENCE).stdout)["homes"]
+    return {home["name"]: (home["state"], home["max_bytes"]) for home in homes}
+
+
+def enrol(machine):
+    accounts = "".join(f"{name}:x:{uid}:{LAB}::/pool/homes/{name}:/bin/sh\n" for name, uid in STUDENTS.items())
+    rows = "".join(f'"Doe; {uid}";{name.title()}@lab.example;A\r\n' for name, uid in STUDENTS.items())
+    roster = f"\ufeffMachine Learning;;\r\n;;\r\nName;E-MAIL;Group\r\n{rows}"
+    machine.run(f"printf %s '{accounts}' >>/etc/passwd; printf %s '{roster}' >/root/class.csv")
+
+
+def check_the_new_homes(machine):
+    for name, uid in STUDENTS.items():
+        machine.run(f"cd /pool/homes/{name}; [[ -O .profile ]]; echo {name} >thesis", user=uid, timeout=PATIENCE)
+    assert "Permission denied" in machine.run("ls /pool/homes/student1", user=STUDENTS["alice"], check=False).stderr
+
+
+def check_the_retired_homes(machine):
+    limits = dict.fromkeys(STUDENTS, 100 << 30) | {"alice": 1 << 40}
+    assert homes_listed(machine) == {name: ("retired", limit) for name, limit in limits.items()}
+    assert sorted(machine.run("cat /srv/pool/homes/.fusionpy-retired/*/thesis").stdout.split()) == sorted(STUDENTS)
+    for path in ("alice/thesis", ".fusionpy-retired/alice.6000/thesis"):
+        wait_until(lambda path=path: not can_read(machine, path, "alice"), "the client has noticed", PATIENCE)
+    assert machine.run("ls /pool/homes /srv/pool/homes", user=STUDENTS["alice"]).stdout.count("alice") == 0
+
+
+def can_read(machine, path, student):
+    return machine.run(f"cat /pool/homes/{path}", user=STUDENTS[student], check=False).status == 0
+
+
+def check_the_returned_home(machine):
+    wait_until(lambda: can_read(machine, "alice/thesis", "alice"), "the client has noticed", PATIENCE)
+    assert machine.run("ls /srv/pool/homes").stdout == "alice\n"
