@@ -4,12 +4,12 @@ import msgspec
 
 
 class Problem(msgspec.Struct, frozen=True):
-    """`health`, `/health`, `status`, `doctor` and the metrics all show it. The field names are public."""
+    """`status`, `doctor` and the metrics show it, and `health` that of a directory. The field names are public."""
 
-    # That of the directory's health check: "state" or "audit".
+    # That of the directory's health check, "state" or "audit", or else "snapshots" of the export at `path`.
     kind: str
     path: str
-    # "full", "failed" or "hung", or else the warning "filling".
+    # "full", "failed" or "hung", or else the warning "filling". For snapshots, "missed" or "dropped".
     state: str
     problem: str
     remedy: str

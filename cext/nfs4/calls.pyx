@@ -39,7 +39,7 @@ cimport fusionpy._native.support.mailbox as mailbox
 from fusionpy._native.support.outcomes cimport reason_of
 from fusionpy._native.vfs.change_attribute cimport note_own_change
 from fusionpy._native.vfs.credentials cimport Caller, act_as_server, copy_credential
-from fusionpy._native.vfs.exports cimport Filehandle, copy_filehandle, current_tree
+from fusionpy._native.vfs.exports cimport Export, Filehandle, copy_filehandle, current_tree
 from fusionpy._native.vfs.leases cimport end_own_change
 from fusionpy._native.vfs.references cimport FileRef, file_in, raise_unless_ok, wrap_filehandle
 
@@ -167,6 +167,11 @@ cdef class Call:
     def is_read_only(self):
         """Whether the current file's export is so to this call."""
         return not self.request().compound.is_writable
+
+    @property
+    def is_among_homes(self):
+        cdef const Export* export = self.request().compound.current.export
+        return export != NULL and export.makes_homes
 
     def flavors_of(self, FileRef file not None):
         return offered_flavors(self.request(), &file.target)

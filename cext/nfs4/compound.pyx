@@ -30,7 +30,7 @@ from fusionpy._native.support.jobs cimport (
     COPY_POOL, FRONT_END, METADATA_POOL, OPCODE_LIMIT, PROTOCOL_THREAD, JobFunction, Place, push,
 )
 cimport fusionpy._native.support.outcomes as outcomes
-from fusionpy._native.support.outcomes cimport destination_of, reason_of
+from fusionpy._native.support.outcomes cimport blocked, destination_of, reason_of
 from fusionpy._native.vfs.access cimport Attempt
 from fusionpy._native.vfs.exports cimport is_absent, is_set
 
@@ -193,6 +193,8 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
         status = examine_current(request, &attempt) if row.changes_files else wire.STATUS_OK
         return status or outcomes.MOVE_TO_FRONT_END
     status = status or row.function(request, worker)
+    if status == wire.STATUS_NOSPC and not compound.upcall.follow_up:
+        status = blocked(wire.UPCALL_NO_SPACE)
     if status > 0 or reason_of(status):
         rewind(&request.reply, compound.result_at + RESULT_HEADER)
     return status

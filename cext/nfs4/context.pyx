@@ -15,6 +15,7 @@ from fusionpy._native.vfs.credentials cimport ANONYMOUS, Squashing, map_credenti
 from fusionpy._native.vfs.exports cimport Export, copy_filehandle, replace_filehandle
 from fusionpy._native.vfs.files cimport FileStatus, read_file_status
 from fusionpy._native.vfs.rules cimport ExportOptions
+from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 from fusionpy._native.vfs.subtree cimport check_subtree, needs_subtree_check
 
 # For a pseudo directory, and for a flavour that the export does not take.
@@ -32,7 +33,7 @@ cdef NativeOperation native_operation(OperationFunction function, Decoder decode
     return operation
 
 
-cdef int enter_export(Request* request, const Export* export) noexcept nogil:
+cdef int enter_export(Request* request, const Export* export, bint is_snapshot) noexcept nogil:
     """A wrong flavour is only noted, because which operation must report it depends on those that follow."""
     cdef const ExportOptions* found = NULL
     cdef int status = wire.STATUS_OK if export == NULL else choose_options(request, export, &found)
@@ -45,7 +46,7 @@ cdef int enter_export(Request* request, const Export* export) noexcept nogil:
         return status
     if export != NULL:
         map_credential(&request.claimed, &options.squashing, &request.credential)
-    request.compound.is_writable = not options.read_only
+    request.compound.is_writable = not (options.read_only or is_snapshot)
     request.compound.has_wrong_flavor = export != NULL and found == NULL
     return wire.STATUS_OK
 
@@ -53,11 +54,13 @@ cdef int enter_export(Request* request, const Export* export) noexcept nogil:
 cdef int enter_filehandle(Request* request, Filehandle owned) noexcept nogil:
     """Every change of the current file comes through here, so this is where an export's policy applies.
 
-    Within the current export this cannot fail.
+    Within the current export this cannot fail, unless it leads into or out of a snapshot.
     """
+    cdef const Filehandle* current = &request.compound.current
+    cdef bint is_snapshot = is_in_snapshot(owned.file)
     cdef int status = wire.STATUS_OK if owned.node == NULL else require_pseudo_directory(request, owned.node)
-    if status == wire.STATUS_OK and owned.export != request.compound.current.export:
-        status = enter_export(request, owned.export)
+    if status == wire.STATUS_OK and (owned.export != current.export or is_snapshot != is_in_snapshot(current.file)):
+        status = enter_export(request, owned.export, is_snapshot)
     if status:
         release_file(owned.file)
         return status

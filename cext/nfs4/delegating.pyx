@@ -15,6 +15,7 @@ from fusionpy._native.vfs.credentials cimport act_with_privilege
 from fusionpy._native.vfs.exports cimport current_tree
 from fusionpy._native.vfs.files cimport read_file_status
 from fusionpy._native.vfs.leases cimport are_leases_enabled, delegate_under_lease, is_lease_breaking
+from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 
 
 cdef bint can_delegate_to(const Request* request) noexcept nogil:
@@ -69,7 +70,9 @@ cdef int grant_delegation(
 
     `name` is the one by which the file was found in the current directory, or NULL.
     """
-    cdef int status = delegate_under_lease(target.file, proposal, delegation)
+    # Who may read a snapshot's file changes with other files, which nothing would recall it for.
+    cdef int status = wire.STATUS_NOTSUPP if is_in_snapshot(target.file) else wire.STATUS_OK
+    status = status or delegate_under_lease(target.file, proposal, delegation)
     if status:
         delegation[0] = NULL
         return status

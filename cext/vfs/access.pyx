@@ -10,15 +10,15 @@ from fusionpy._native.state.conflicts cimport Conditions, Intent, check, intent_
 from fusionpy._native.state.model cimport READ_LEASE, READING, WRITING
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.cache cimport Cache, CacheKey, cache_get, cache_put, open_cache
-from fusionpy._native.support.linux cimport (
-    AT_EACCESS, AT_EMPTY_PATH, NANOSECONDS, SYS_faccessat2, dup3, monotonic_now, pthread_mutex_lock,
-    pthread_mutex_unlock, syscall,
-)
+from fusionpy._native.support.linux cimport NANOSECONDS, dup3, monotonic_now, pthread_mutex_lock, pthread_mutex_unlock
 from fusionpy._native.vfs.credentials cimport act_as, act_with_privilege
+from fusionpy._native.vfs.descriptors cimport ask_modes
 from fusionpy._native.vfs.errors cimport last_status
 from fusionpy._native.vfs.eviction cimport make_room
 cimport fusionpy._native.vfs.files as files
 from fusionpy._native.vfs.files cimport cache_key, close_counted, has_settled, reopen
+from fusionpy._native.vfs.snapshots.reach cimport narrow_to_reach
+from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 from fusionpy._native.vfs.volumes cimport is_read_only
 
 
@@ -47,19 +47,12 @@ cdef int64_t ENTRY_LIFETIME = 30 * <int64_t>NANOSECONDS
 
 
 cdef int ask_kernel(const Attempt* attempt, int modes, int* allowed) noexcept nogil:
-    cdef int mode, bit
-    cdef int status = act_as(attempt.credential)
-    if status:
-        return status
-    for bit in range(3):
-        mode = modes & 1 << bit
-        if not mode:
-            continue
-        if syscall(SYS_faccessat2, attempt.file.path_descriptor, b"", mode, AT_EMPTY_PATH | AT_EACCESS) == 0:
-            allowed[0] |= mode
-        elif errno.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
-            return last_status()
-    return wire.STATUS_OK
+    cdef int found = 0
+    cdef int status = act_as(attempt.credential) or ask_modes(attempt.file.path_descriptor, modes, &found)
+    if status == wire.STATUS_OK and is_in_snapshot(attempt.file):
+        status = narrow_to_reach(attempt.file, attempt.credential, &found)
+    allowed[0] |= found
+    return status
 
 
 cdef int allowed_modes(const Attempt* attempt, int modes, int* allowed) noexcept nogil:
@@ -70,9 +63,13 @@ cdef int allowed_modes(const Attempt* attempt, int modes, int* allowed) noexcept
 
     cdef CacheKey key = cache_key(attempt.status, attempt.credential.fingerprint)
     cdef int64_t now = monotonic_now()
+    cdef int64_t lifetime = ENTRY_LIFETIME
     cdef AccessEntry entry
+    if is_in_snapshot(attempt.file):
+        # There the answer depends on live files too, and differs between the names of one file.
+        key.inode, lifetime = attempt.file.entry.hash, NANOSECONDS
     if not cache_get(&access_cache, key, &entry) or now > entry.expiry:
-        entry = AccessEntry(0, 0, now + ENTRY_LIFETIME)
+        entry = AccessEntry(0, 0, now + lifetime)
     cdef int unknown = modes & ~entry.asked
     cdef int status = ask_kernel(attempt, unknown, &entry.allowed) if unknown else wire.STATUS_OK
     if status:

@@ -22,6 +22,7 @@ from fusionpy._native.support.linux cimport (
 )
 from fusionpy._native.support.table cimport find, insert, open_table
 from fusionpy._native.vfs.errors cimport last_status
+from fusionpy._native.vfs.snapshots.records cimport Record, apply_record, is_view, read_record_of, record_of
 
 cdef enum:
     BUCKETS = 1 << 17
@@ -67,8 +68,12 @@ cdef int adopt_file(int path_descriptor, const FileKey* key, File** adopted) noe
     """Take over an O_PATH descriptor, even on failure, and give a reference to its file."""
     cdef struct_stat stat
     cdef int status = last_status() if stat_descriptor(path_descriptor, &stat) else wire.STATUS_OK
-    cdef File* file = NULL if status else <File*>calloc(1, sizeof(File))
-    if file == NULL:
+    cdef File* file = NULL if status else <File*>calloc(1, sizeof(File) + (sizeof(Record) if is_view(key) else 0))
+    if file != NULL and is_view(key):
+        status = read_record_of(path_descriptor, key, record_of(file))
+        stat.st_mode = record_of(file).mode
+    if file == NULL or status:
+        free(file)
         close(path_descriptor)
         return status or wire.STATUS_DELAY
     atomic_add(&descriptors_open, 1)
@@ -148,6 +153,8 @@ cdef int read_file_status(File* file, FileStatus* status) noexcept nogil:
     cdef int failure = read_status(file.path_descriptor, status)
     if failure:
         return failure
+    if is_view(&file.key):
+        apply_record(record_of(file), &file.key, &status.stat)
     if status.stat.st_nlink:
         status.stat.st_nlink -= min(<int64_t>status.stat.st_nlink, atomic_get(&file.hidden_links))
         return wire.STATUS_OK

@@ -1,7 +1,7 @@
 """File handles, format 1: version, export id, the kernel's handle type and bytes, and a SipHash of those.
 
 open_by_handle_at reaches the whole file system, so the MAC is what keeps a client inside its export.
-A pseudo directory has export id 0, type 0 and its own id as the bytes.
+A pseudo directory has export id 0, type 0 and its own id as the bytes. What lies in a snapshot has a View there.
 """
 
 from libc cimport errno
@@ -22,6 +22,7 @@ from fusionpy._native.vfs.errors cimport last_status
 from fusionpy._native.vfs.eviction cimport make_room
 from fusionpy._native.vfs.exports cimport Node, find_export, find_node
 from fusionpy._native.vfs.files cimport adopt_file, find_file
+from fusionpy._native.vfs.snapshots.records cimport is_view, open_handle, view_in
 from fusionpy._native.vfs.volumes cimport check_alive
 
 cdef enum:
@@ -61,7 +62,10 @@ cdef void put_node_handle(Cursor* out, uint64_t node_id) noexcept nogil:
 
 cdef int open_by_key(const Export* export, const FileKey* key, int* descriptor) noexcept nogil:
     """Waits, and needs privilege. Gives an O_PATH descriptor on the export's mount."""
-    descriptor[0] = open_by_handle_at(export.mount_descriptor, <file_handle*>&key.length, O_PATH | O_CLOEXEC)
+    if is_view(key):
+        descriptor[0] = open_handle(export.mount_descriptor, &view_in(key).stored)
+    else:
+        descriptor[0] = open_by_handle_at(export.mount_descriptor, <file_handle*>&key.length, O_PATH | O_CLOEXEC)
     if descriptor[0] >= 0:
         return wire.STATUS_OK
     if errno.errno in (errno.ESTALE, errno.ENOENT, errno.EINVAL):

@@ -1,24 +1,18 @@
 """Steps from a directory to one of its entries, never through a symlink or a mount."""
 
-from libc cimport errno
 from libc.string cimport memchr, memcmp, memcpy, strlen
-from posix.fcntl cimport O_CLOEXEC
 from posix.stat cimport S_IFDIR
 from posix.unistd cimport X_OK, close
 
 cimport wire
-from fusionpy._native.state.model cimport FileKey
 from fusionpy._native.support.atomics cimport atomic_get, atomic_note
-from fusionpy._native.support.linux cimport (
-    O_NOFOLLOW, O_PATH, RESOLVE_CACHED, RESOLVE_NO_SYMLINKS, RESOLVE_NO_XDEV, SYS_openat2, open_how, syscall,
-)
-from fusionpy._native.support.outcomes cimport MOVE_TO_METADATA_POOL
 from fusionpy._native.vfs.access cimport require_mode
 from fusionpy._native.vfs.credentials cimport act_with_privilege, is_acting_as
-from fusionpy._native.vfs.errors cimport last_status
+from fusionpy._native.vfs.descriptors cimport open_child
 from fusionpy._native.vfs.eviction cimport make_room
 from fusionpy._native.vfs.exports cimport Tree
 from fusionpy._native.vfs.files cimport adopt_file, find_file, read_key
+from fusionpy._native.vfs.snapshots.store cimport is_store_name
 
 # Names at an export's root that start like this are the server's own.
 cdef const char* prefix_text = b".fusionpy-removed-"
@@ -29,7 +23,8 @@ HIDDEN_PREFIX = <bytes>prefix_text
 cdef bint is_hidden(const File* directory, const Export* export, Bytes name) noexcept nogil:
     """One export may hold the root of another that is served through a bind mount."""
     cdef const Tree* tree = export.node.tree
-    if name.length < hidden_prefix.length or memcmp(name.data, hidden_prefix.data, hidden_prefix.length):
+    cdef size_t length = hidden_prefix.length
+    if name.length < length or (memcmp(name.data, hidden_prefix.data, length) and not is_store_name(name)):
         return False
     for index in range(tree.export_count):
         if directory == tree.exports[index].root:
@@ -50,30 +45,25 @@ cdef int check_name(Bytes name) noexcept nogil:
     return wire.STATUS_OK
 
 
-cdef int open_child(int directory, const char* name, bint may_wait, int* descriptor) noexcept nogil:
-    """XDEV if something is mounted there."""
-    cdef open_how how = open_how(
-        O_PATH | O_NOFOLLOW | O_CLOEXEC,
-        0,
-        RESOLVE_NO_XDEV | RESOLVE_NO_SYMLINKS | (0 if may_wait else RESOLVE_CACHED),
-    )
-    descriptor[0] = syscall(SYS_openat2, directory, name, &how, sizeof(how))
-    if descriptor[0] >= 0:
-        return wire.STATUS_OK
-    if errno.errno == errno.EAGAIN and not may_wait:
-        return MOVE_TO_METADATA_POOL
-    return last_status()
+cdef int file_with_key(int path_descriptor, const FileKey* key, bint may_wait, File** file) noexcept nogil:
+    """Take over an O_PATH descriptor."""
+    cdef int status = wire.STATUS_OK
+    file[0] = find_file(key)
+    if file[0] == NULL:
+        status = make_room(key.device, may_wait)
+        if status == wire.STATUS_OK:
+            return adopt_file(path_descriptor, key, file)
+    close(path_descriptor)
+    return status
 
 
 cdef int file_of(int path_descriptor, const File* neighbour, bint may_wait, File** file) noexcept nogil:
     """Take over an O_PATH descriptor on the same file system as `neighbour`."""
     cdef FileKey key
     cdef int status = read_key(path_descriptor, neighbour.key.device, &key)
-    file[0] = NULL if status else find_file(&key)
-    if status == wire.STATUS_OK and file[0] == NULL:
-        status = make_room(key.device, may_wait)
-        if status == wire.STATUS_OK:
-            return adopt_file(path_descriptor, &key, file)
+    if status == wire.STATUS_OK:
+        return file_with_key(path_descriptor, &key, may_wait, file)
+    file[0] = NULL
     close(path_descriptor)
     return status
 

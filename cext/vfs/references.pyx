@@ -8,9 +8,11 @@ import os
 from fusionpy.xdr.status import NfsError
 
 cimport cython
+from cpython.exc cimport PyErr_SetFromErrno
 from libc.stdint cimport int64_t, uint8_t
+from posix.fcntl cimport O_RDONLY
 from posix.stat cimport S_IFDIR
-from posix.unistd cimport W_OK
+from posix.unistd cimport R_OK, W_OK
 
 cimport wire
 from fusionpy._native.state.conflicts cimport Conditions, present_conditions
@@ -19,15 +21,16 @@ from fusionpy._native.state.model cimport READING, WRITE_LEASE, WRITING, Directi
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get_opaque
 from fusionpy._native.support.linux cimport NANOSECONDS, monotonic_now, pthread_mutex_lock, pthread_mutex_unlock
-from fusionpy._native.vfs.access cimport Attempt, begin_io, end_io, require_data_access
+from fusionpy._native.vfs.access cimport Attempt, begin_io, end_io, require_data_access, require_mode
 from fusionpy._native.vfs.change_attribute cimport change_of
 from fusionpy._native.vfs.credentials cimport Caller, act_as_server
 from fusionpy._native.vfs.durability cimport sync_attributes, sync_or_force_log
 from fusionpy._native.vfs.exports cimport Export, is_absent, owner_of, root_of
-from fusionpy._native.vfs.files cimport FileStatus, note_contention, read_file_status, read_status
+from fusionpy._native.vfs.files cimport FileStatus, note_contention, read_file_status, read_status, reopen_beside_lease
 from fusionpy._native.vfs.handles cimport put_file_handle
 from fusionpy._native.vfs.names cimport check_name, file_of, is_hidden, look_up
 from fusionpy._native.vfs.permissions cimport require_change
+from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 
 
 cdef int raise_unless_ok(int status) except -1:
@@ -86,6 +89,10 @@ cdef class FileRef:
         return file_in(self).key.device
 
     @property
+    def inode(self):
+        return file_in(self).inode
+
+    @property
     def handle(self):
         cdef uint8_t storage[4 + wire.NFS_MAX_HANDLE]
         cdef Cursor out = cursor_over(storage, sizeof(storage))
@@ -109,6 +116,10 @@ cdef class FileRef:
     @property
     def is_absent(self):
         return is_absent(&self.target)
+
+    @property
+    def is_in_snapshot(self):
+        return is_in_snapshot(self.target.file)
 
     @property
     def descriptor(self):
@@ -136,6 +147,12 @@ cdef class FileRef:
         raise_unless_ok(read_status(file_in(self).path_descriptor, &status))
         return change_of(&status)
 
+    def ownership(self):
+        """Its uid, gid and mode, as clients see them."""
+        cdef FileStatus status
+        raise_unless_ok(read_file_status(file_in(self), &status))
+        return status.stat.st_uid, status.stat.st_gid, status.stat.st_mode
+
     def note_contention(self, int seconds, bint among_readers):
         """It is not delegated for so long: for writing, or at all."""
         note_contention(file_in(self), monotonic_now() + seconds * <int64_t>NANOSECONDS, among_readers)
@@ -149,6 +166,15 @@ cdef class FileRef:
             return os.dup(file.writer) if file.lease == WRITE_LEASE else None
         finally:
             pthread_mutex_unlock(&file.lease_lock)
+
+    def reopen(self):
+        """Waits. A new descriptor for reading, which breaks no lease of the server's own."""
+        cdef File* file = file_in(self)
+        with nogil:
+            descriptor = reopen_beside_lease(file, O_RDONLY)
+        if descriptor < 0:
+            PyErr_SetFromErrno(OSError)
+        return descriptor
 
     def count_unrecorded_losses(self, int growth):
         atomic_add(&file_in(self).unrecorded_losses, growth)
@@ -197,6 +223,15 @@ cdef class FileRef:
             act_as_server()
         raise_unless_ok(outcome)
         return wrap_filehandle(Filehandle(self.target.export, file, NULL))
+
+    def require_read(self, Caller caller not None):
+        """Waits."""
+        cdef FileStatus status
+        cdef Attempt attempt = Attempt(file_in(self), &status, &caller.credential)
+        with nogil:
+            outcome = read_file_status(attempt.file, &status) or require_mode(&attempt, R_OK)
+            act_as_server()
+        raise_unless_ok(outcome)
 
     def require_write(self, Caller caller not None):
         """Waits. Foresees the kernel's refusal of a change."""

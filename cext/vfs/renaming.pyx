@@ -33,26 +33,27 @@ def open_entry(int directory, const char* name):
     return checked(descriptor)
 
 
-def bookmark(int directory):
-    """What finds the directory again, wherever it has been moved, without holding a descriptor."""
+def bookmark(int file):
+    """What finds the file again, wherever it has been moved, without holding a descriptor."""
     cdef FileKey key
-    checked(-1 if read_key(directory, 0, &key) else 0)
+    checked(-1 if read_key(file, 0, &key) else 0)
     return (<char*>&key)[:sizeof(key)]
 
 
-def open_bookmark(int neighbour, bytes mark not None):
-    """Open the directory for reading. `neighbour` is on the same mount, and not an O_PATH descriptor."""
+def open_bookmark(int neighbour, bytes mark not None, int flags=O_RDONLY | O_DIRECTORY):
+    """By default a directory, for reading. `neighbour` is on the same mount, and not an O_PATH descriptor."""
     cdef FileKey key
     if len(mark) != sizeof(key):
         raise ValueError("not a bookmark")
     memcpy(&key, <char*>mark, sizeof(key))
     with nogil:
-        descriptor = open_by_handle_at(neighbour, <file_handle*>&key.length, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+        descriptor = open_by_handle_at(neighbour, <file_handle*>&key.length, flags | O_CLOEXEC)
     return checked(descriptor)
 
 
-def rename_to_new_name(int directory, const char* old, const char* new):
-    """Unlike os.rename, this never replaces an empty directory."""
+def rename_to_new_name(int directory, const char* old, const char* new, new_directory=None):
+    """Unlike os.rename, this never replaces anything."""
+    cdef int target = directory if new_directory is None else new_directory
     with nogil:
-        result = renameat2(directory, old, directory, new, RENAME_NOREPLACE)
+        result = renameat2(directory, old, target, new, RENAME_NOREPLACE)
     checked(result)

@@ -18,10 +18,12 @@ from fusionpy._native.support.linux cimport dirent64, dup3, getdents64, openat, 
 from fusionpy._native.support.outcomes cimport MOVE_TO_METADATA_POOL
 from fusionpy._native.vfs.access cimport require_mode
 from fusionpy._native.vfs.credentials cimport act_as_server, act_with_privilege
+from fusionpy._native.vfs.descriptors cimport open_child
 from fusionpy._native.vfs.errors cimport last_status
 from fusionpy._native.vfs.handles cimport open_by_key
 from fusionpy._native.vfs.junctions cimport find_nested
-from fusionpy._native.vfs.names cimport file_of, open_child
+from fusionpy._native.vfs.names cimport file_of
+from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 
 cdef enum:
     # Bounds a protocol thread's work. Deeper directories are checked in the pool.
@@ -57,6 +59,7 @@ cdef bint needs_subtree_check(const Filehandle* target) noexcept nogil:
         and target.file.format == S_IFDIR
         and target.file != target.export.root
         and (target.export.has_nested_exports or not target.export.is_whole_file_system)
+        and not is_in_snapshot(target.file)
     )
 
 

@@ -26,6 +26,21 @@ groups:
           summary: "{{ $labels.path }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free"
           description: "fusionpy top shows who is writing, and fusionpy quota who holds the space."
 
+      - alert: FusionpySnapshotMissed
+        expr: fusionpy_snapshot_missed == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A scheduled snapshot of {{ $labels.export }} on {{ $labels.instance }} was missed"
+          description: "fusionpy status gives the cause."
+
+      - alert: FusionpySnapshotsDropped
+        expr: increase(fusionpy_snapshots_dropped_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is deleting snapshots to keep a volume from filling"
+          description: "fusionpy status names the export, and fusionpy usage shows who holds the space."
+
       - alert: FusionpyDiskErrors
         expr: >-
           increase(fusionpy_sync_failures_total[10m]) > 0
@@ -112,3 +127,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot look up users"
           description: "Check SSSD or winbind with getent passwd NAME."
+
+      - alert: FusionpyUsageFailing
+        expr: fusionpy_usage_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot save its usage history"
+          description: "Its log gives the cause, which is usually a full state directory."

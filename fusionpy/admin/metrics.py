@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from fusionpy._native.observe.counters import BUCKET_BOUNDS, Summary
 from fusionpy.admin.status import delegations_by_kind, describe_pools
 from fusionpy.admin.usage import UsageRecorder
-from fusionpy.admin.view import TRANSPORT_NAMES, View
+from fusionpy.admin.view import TRANSPORT_NAMES, View, as_text
 from fusionpy.identity.accounts import NO_ID
 from fusionpy.xdr.constants import Op, Status
 
@@ -42,6 +42,7 @@ _COUNTERS = (
     ("rdma_work_failures", "rdma_failed_work", "RDMA work requests that failed."),
     ("hot_memory_refusals", "hot_refusals", "Times that an RDMA device would not register page cache."),
     ("audit_dropped_events", "audit_dropped", "Audit events that were lost."),
+    ("snapshots_dropped", "snapshots_dropped", "Snapshots that were deleted because their volume was nearly full."),
     ("kerberos_failures", "gss_failed_setups", "Kerberos tickets that were refused."),
 )
 # In the order of the usage history's figures.
@@ -97,6 +98,7 @@ class ServerCollector(Collector):
         yield from _users(self._usage)
         yield _durations(summary)
         yield from self._network()
+        yield from self._snapshots()
         yield from _pools(describe_pools(counters))
         yield from _health((self._last_health() or {}).get("checks", ()))
         by_kind = _labelled(delegations_by_kind(counters))
@@ -121,6 +123,15 @@ class ServerCollector(Collector):
         for direction, word in enumerate(("read", "written")):
             samples = ((labels, moved[direction]) for labels, moved in rows)
             yield _counter(f"{word}_bytes", f"File data that clients have {word}.", "export transport", samples)
+
+    def _snapshots(self) -> Iterator[Metric]:
+        schedules = self._view.snapshots.schedules()
+        missed = (([as_text(export.path)], trouble is not None) for export, _, trouble in schedules)
+        yield _gauge(
+            "snapshot_missed", "1 while an export's scheduled snapshot has failed or is late.", "export", missed
+        )
+        times = (([as_text(export.path)], progress.last) for export, progress, _ in schedules if progress.last)
+        yield _gauge("snapshot_timestamp_seconds", "When its last scheduled snapshot was begun.", "export", times)
 
     def _network(self) -> Iterator[Metric]:
         listeners = dict.fromkeys(("rdma", "tcp"), 0)

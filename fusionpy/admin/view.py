@@ -12,6 +12,7 @@ from fusionpy.identity.name_service import NameService
 from fusionpy.problems import Problem
 from fusionpy.rpc.admission import Network
 from fusionpy.rpc.listeners import Endpoint, Peer, Transport
+from fusionpy.snapshots.keeper import Keeper
 from fusionpy.state.clients import ClientTable
 from fusionpy.state.grace import Grace
 from fusionpy.state.locks import LockTable
@@ -40,6 +41,7 @@ class View:
     locks: LockTable
     grace: Grace
     records: RecoveryRecords
+    snapshots: Keeper
     # Touches no disk.
     problems: Callable[[], Sequence[Problem]]
     # Once the log is open.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fusionpy._native.observe.audit import events as native
 from fusionpy._native.vfs.names import HIDDEN_PREFIX
 from fusionpy._native.vfs.references import FileRef
+from fusionpy._native.vfs.snapshots.browsing import is_view_handle, path_in_export
 from fusionpy.audit.events import AuditedFile
 from fusionpy.config import Export
 from fusionpy.xdr import codec
@@ -51,6 +52,9 @@ class Paths:
     def _certain_path(self, subject: AuditedFile) -> bytes | None:
         if subject.is_root:
             return self.of_export(subject.export_id)
+        if is_view_handle(subject.handle):
+            below = path_in_export(subject.handle)
+            return below and self._roots[subject.export_id].served + below
         return None if subject.has_other_names or has_lost_name(subject) else self._kernel_path(subject)
 
     def _remembered_path(self, subject: AuditedFile) -> bytes | None:

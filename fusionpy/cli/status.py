@@ -47,7 +47,7 @@ def health(timeout: float, state_dir: str | None, as_json: bool) -> int:
 
 
 def _directory_text(row: Row) -> str:
-    name = row["path"] if row["kind"] == "export" else f"{row['path']} ({row['kind']} directory)"
+    name = row["path"] if row["kind"] in ("export", "snapshots") else f"{row['path']} ({row['kind']} directory)"
     # A server that still runs an earlier release gives no remedy.
     texts = "; ".join(filter(None, (row["problem"], row.get("remedy"))))
     return f"{name}: {texts}" if texts else str(name)

@@ -13,12 +13,14 @@ from fusionpy.config.checks import (
     check_choice,
     check_flag,
     check_number,
+    check_table,
     items,
     normal_path,
     parse_entries,
     refusal,
 )
 from fusionpy.config.clients import normal_clients
+from fusionpy.config.snapshots import Schedule
 from fusionpy.config.units import parse_space
 from fusionpy.errors import Setting
 
@@ -80,6 +82,7 @@ class Export(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"c
     cross_mounts: bool = False
     mount_point: bool | str = False
     inherit_rules: bool = False
+    snapshots: Schedule | None = None
     home_skeleton: bool | str = True
 
     def __post_init__(self) -> None:
@@ -100,6 +103,8 @@ class Export(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"c
         check_flag("export.inherit_rules", self.inherit_rules)
         check_flag("export.cache", self.cache)
         check_choice("export.audit", self.audit, ("off", "changes", "all"))
+        if self.snapshots is not None:
+            check_table("export.snapshots", self.snapshots, Schedule)
         check_flag("export.homes", self.homes)
         if self.home_quota is not None:
             force_setattr(self, "home_quota", parse_space("export.home_quota", self.home_quota))

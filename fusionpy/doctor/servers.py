@@ -100,7 +100,9 @@ def examine(subject: str, facts: Facts) -> Iterator[Finding]:
     for each in facts.problems:
         check = Check(f"server.{each.kind}", subject)
         verdict = check.warning if each.is_warning else check.problem
-        yield verdict(f"{each.path} ({each.kind} directory): {each.problem}", each.remedy)
+        yield verdict(
+            f"{each.path} ({each.kind}{'' if each.kind == 'snapshots' else ' directory'}): {each.problem}", each.remedy
+        )
     check = Check("server.rdma", subject)
     remedy = "bind it to an address that a GID or an IPoIB interface has; `fusionpy status` gives the cause"
     if not facts.rdma_addresses:

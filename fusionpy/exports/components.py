@@ -134,7 +134,7 @@ def _by_modes(file: FileRef, path: PurePosixPath, caller: Caller, modes: int) ->
 
 def _entries_for(file: FileRef, status: os.stat_result, caller: Caller) -> Sequence[tuple[str, int]]:
     """Those that apply to the caller, each with what it gives once any ACL's mask is taken off."""
-    acl = read_acls(file.path, is_directory=False).access
+    acl = read_acls(file.path, os.stat(file.path).st_mode).access
     source = "the ACL" if acl.users or acl.groups else "the mode"
     if caller.uid == status.st_uid:
         return [(f"{source} gives the owner, {user_label(caller.uid)},", acl.owner)]

@@ -11,6 +11,7 @@ from fusionpy._native.nfs4 import calls
 from fusionpy._native.nfs4.calls import Blocked, Call
 from fusionpy._native.vfs.errors import status_of_errno
 from fusionpy.logs import throttled_logger
+from fusionpy.nfs4 import no_space
 from fusionpy.nfs4.resolvers import RESOLVERS
 from fusionpy.nfs4.service import Service
 from fusionpy.nfs4.table import TABLE, Handler
@@ -93,6 +94,10 @@ class FrontEnd:
         except Blocked:
             await self._resolve(call)
             return None
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            await no_space.refuse(self._service, call)
         return Status.OK, b"" if result is None else codec.encode(result)
 
     async def _resolve(self, call: Call) -> None:

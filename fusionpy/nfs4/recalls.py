@@ -84,7 +84,7 @@ class Recalls:
             self.recall(delegation)
 
     async def take_back_writes(self, export_ids: Container[int]) -> None:
-        """Call while none is granted."""
+        """Those that are out now."""
         if not export_ids:
             return
         granted = self._granted_through(export_ids)

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from fusionpy._native.nfs4.calls import Call
 from fusionpy._native.nfs4.references import opens_of
-from fusionpy.nfs4 import attributes, holders, homes, identity, room
+from fusionpy.nfs4 import attributes, holders, homes, identity, no_space, room
 from fusionpy.nfs4.ops import locks
 from fusionpy.nfs4.service import Service
 from fusionpy.xdr.constants import Action, Status, Upcall
@@ -101,6 +101,7 @@ RESOLVERS: dict[int, Callable[[Service, Call], Awaitable[None]]] = {
     Upcall.TRANSLATE_ACL: attributes.translate_acl,
     Upcall.LIST_ADDRESSES: attributes.supply_addresses,
     Upcall.FOLLOW_MOUNTS: _follow_mounts,
+    Upcall.NO_SPACE: no_space.refuse,
     Upcall.GRACE: _judge_in_grace,
     Upcall.RECORD_CLIENT: _record_client,
     Upcall.RECORD_IF_POSSIBLE: _record_if_possible,

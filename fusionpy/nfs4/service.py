@@ -14,6 +14,7 @@ from fusionpy.nfs4.trunking import Trunking
 from fusionpy.nfs4.unlinked import UnlinkedFiles
 from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
+from fusionpy.snapshots.keeper import Keeper
 from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.grace import Grace
 from fusionpy.state.locks import LockTable
@@ -45,6 +46,7 @@ class Service:
     recalls: Recalls
     unlinked: UnlinkedFiles
     homes: Homes
+    snapshots: Keeper
     mounts: MountWatcher
     locks: LockTable
     lock_descriptors: LockDescriptors

@@ -8,6 +8,7 @@ import msgspec
 
 from fusionpy.admin.control import Command
 from fusionpy.admin.limits import limit_commands
+from fusionpy.admin.snapshots import snapshot_commands
 from fusionpy.admin.view import View
 from fusionpy.exports.limits import Limits
 from fusionpy.nfs4.service import Service
@@ -37,4 +38,5 @@ def commands_for(
         "access.settings": access_settings,
         "identity.flush": flush_identities,
         **limit_commands(limits),
+        **snapshot_commands(view),
     }

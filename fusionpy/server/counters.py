@@ -32,6 +32,7 @@ def snapshot(service: Service) -> dict[str, int]:
         "revocations": service.recalls.revoked,
         "removed_files": len(service.unlinked),
         "homes_made": service.homes.made,
+        "snapshots_dropped": service.snapshots.dropped,
         "locked_files": len(service.locks.files),
         "lock_ranges": service.locks.range_counts.total(),
         "lock_waiters": service.locks.waiter_count,

@@ -182,6 +182,7 @@ class Server:
             report_refusals(self._served, host_names.describe),
             host_names.keep_fresh(),
             watcher.follow(lambda: self.config, self._reloader.follow_mounts),
+            self._service.snapshots.keep(),
             volumes.close_idle_files(self._service),
             volumes.prepare_for_full_volumes(self._service, self._served),
             volumes.leave_unexported(self._served),

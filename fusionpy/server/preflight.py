@@ -12,6 +12,9 @@ from fusionpy.errors import Setting, StartupError, about
 from fusionpy.server import mounts
 from fusionpy.server.host_limits import version_of
 from fusionpy.server.spelling import similar_directory
+from fusionpy.snapshots import creating
+from fusionpy.snapshots.store import SnapshotError
+from fusionpy.vfs import walking
 from fusionpy.vfs.layout import holds_directory, is_awaited, private_directories
 from fusionpy.vfs.mount_table import FILE_SYSTEMS, Location, MountTable
 
@@ -87,6 +90,8 @@ def check_paths(config: Config) -> None:
                 served[PurePosixPath(export.path)] = location = _check_export(export.path, config, table)
                 if (first := by_real_path.setdefault(location.real, export.path)) != export.path:
                     raise StartupError(f"{first} and {export.path} are the same directory; export it once")
+        if export.snapshots and PurePosixPath(export.path) in served:
+            _check_for_snapshots(export.path, ("export", index, "snapshots"))
     for index, export in enumerate(config.exports):
         with about("export", index, "path"):
             _check_way_down(PurePosixPath(export.path), served)
@@ -112,6 +117,14 @@ def raise_limits() -> int:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(limit, (hard, hard))
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def _check_for_snapshots(path: str, setting: Setting) -> None:
+    try:
+        with walking.closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as root:
+            creating.check_volume(root)
+    except SnapshotError as error:
+        raise StartupError(f"export.snapshots: {path}: {error}", setting) from None
 
 
 def _check_export(path: str, config: Config, table: MountTable) -> Location:

@@ -30,6 +30,7 @@ def view_of(
         locks=service.locks,
         grace=service.grace,
         records=service.records,
-        problems=lambda: [problem for report in reporters if (problem := report())],
+        snapshots=service.snapshots,
+        problems=lambda: [problem for report in reporters if (problem := report())] + service.snapshots.problems(),
         audit_directory=lambda: config().audit.directory if service.audit.is_running else None,
     )

@@ -26,6 +26,7 @@ from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
 from fusionpy.server.budget import Budget
 from fusionpy.server.periodic import forget_idle_clients
+from fusionpy.snapshots.keeper import Keeper
 from fusionpy.state import clean_shutdown
 from fusionpy.state.clients import MAX_STATES_PER_CLIENT, Client, ClientTable
 from fusionpy.state.grace import Grace
@@ -70,6 +71,7 @@ async def running_service(
         lambda held: _leaves_room(budget, held),
     )
     callbacks = Callbacks(clients, peers)
+    recalls = Recalls(clients, callbacks)
     service = Service(
         identity=b"fusionpy-" + store.server_id.hex().encode(),
         name_service=name_service,
@@ -83,9 +85,10 @@ async def running_service(
         grace=grace,
         records=RecoveryRecords(store, recorded),
         callbacks=callbacks,
-        recalls=Recalls(clients, callbacks),
+        recalls=recalls,
         unlinked=UnlinkedFiles(HiddenLinks(store.server_id), grace, workers, budget.removed_in_grace),
         homes=Homes(store.server_id),
+        snapshots=Keeper(lambda: served.roots, workers, recalls.take_back_writes),
         mounts=mounts,
         locks=LockTable(clients),
         lock_descriptors=LockDescriptors(workers),
@@ -139,6 +142,7 @@ def _end_grace(service: Service, absent: set[bytes]) -> None:
 
 async def _close(service: Service, served: Served) -> None:
     """The records and the hidden links are closed first, so that they outlast the state in memory."""
+    await service.snapshots.close()
     forget_idle_clients(service)
     service.clients.on_confirmed_removed = lambda client: None
     for part in (service.records, service.unlinked, service.homes, service.recalls, service.callbacks):

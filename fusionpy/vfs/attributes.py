@@ -1,6 +1,5 @@
 """Reads a file's ACL and owners. Both wait."""
 
-import os
 import stat
 
 from fusionpy._native.vfs.references import FileRef
@@ -12,12 +11,9 @@ _PSEUDO_DIRECTORY = FileAcls(PosixAcl.of_mode(0o555))
 
 
 def read_acl(file: FileRef) -> list[Ace]:
-    is_directory = file.format == stat.S_IFDIR
-    return acl_mapping.to_nfs(read_acls(file.path, is_directory) if file.export_id else _PSEUDO_DIRECTORY, is_directory)
+    acls = read_acls(file.path, file.ownership()[2], file.is_in_snapshot) if file.export_id else _PSEUDO_DIRECTORY
+    return acl_mapping.to_nfs(acls, file.format == stat.S_IFDIR)
 
 
 def read_owners(file: FileRef) -> tuple[int, int]:
-    if not file.export_id:
-        return 0, 0
-    status = os.fstat(file.descriptor)
-    return status.st_uid, status.st_gid
+    return file.ownership()[:2] if file.export_id else (0, 0)

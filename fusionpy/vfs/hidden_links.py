@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from fusionpy._native.vfs.names import HIDDEN_PREFIX
 from fusionpy._native.vfs.references import FileRef
-from fusionpy.vfs import projects, walking
+from fusionpy.vfs import private, projects, walking
 from fusionpy.vfs.layout import ServedExport
 from fusionpy.vfs.rules import is_writable
 
@@ -116,16 +116,9 @@ class HiddenLinks:
 
     @contextlib.contextmanager
     def _directory(self, root: FileRef) -> Iterator[int]:
-        directory = os.open(self._directory_name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=root.descriptor)
-        try:
-            status = os.fstat(directory)
-            # A user of the server's host could have made one by this name, to collect others' files.
-            if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-                raise PermissionError(f"{os.fsdecode(self._directory_name)} is not the server's alone")
+        with walking.closing(private.open_directory(root.descriptor, self._directory_name)) as directory:
             root.set_hidden_links(1)
             yield directory
-        finally:
-            os.close(directory)
 
 
 @contextlib.contextmanager

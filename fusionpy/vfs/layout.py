@@ -210,7 +210,7 @@ class _Survey:
             logger.warning("not serving the mount at %s, which %s", printable(str(real)), printable(reason))
             return
         own = {"path": str(outer.settings.path / path), "homes": False, "home_quota": None, "mount_point": False}
-        settings = msgspec.structs.replace(outer.settings, **own, home_skeleton=True)
+        settings = msgspec.structs.replace(outer.settings, **own, home_skeleton=True, snapshots=None)
         self._places[real] = place = _Place(settings, location, outer.pseudo / path, outer.origin)
         self._settle(place)
 

@@ -2,11 +2,14 @@
 
 import errno
 import os
+import stat
 import struct
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-_ACCESS, _DEFAULT = "system.posix_acl_access", "system.posix_acl_default"
+ACCESS, DEFAULT = "system.posix_acl_access", "system.posix_acl_default"
+# A file in a snapshot has an ACL of its own, and keeps the original ones under these names.
+NAMES_IN_SNAPSHOTS = {ACCESS: "security.fusionpy.access", DEFAULT: "security.fusionpy.default"}
 _HEADER = struct.pack("<I", 2)
 _ENTRY = struct.Struct("<HHI")
 _NO_ID = 0xFFFFFFFF
@@ -71,13 +74,21 @@ def decode(value: bytes) -> PosixAcl:
     return acl
 
 
-def read_acls(path: str, is_directory: bool) -> FileAcls:
+def read_acls(path: str, mode: int, is_in_snapshot: bool = False) -> FileAcls:
     """Needs no permission on the file."""
-    access = _read(path, _ACCESS)
-    default = _read(path, _DEFAULT) if is_directory else None
-    return FileAcls(
-        decode(access) if access else PosixAcl.of_mode(os.stat(path).st_mode), decode(default) if default else None
-    )
+    names = NAMES_IN_SNAPSHOTS if is_in_snapshot else {}
+    access = _read(path, names.get(ACCESS, ACCESS))
+    default = _read(path, names.get(DEFAULT, DEFAULT)) if stat.S_ISDIR(mode) else None
+    return FileAcls(decode(access) if access else PosixAcl.of_mode(mode), decode(default) if default else None)
+
+
+def remove_acls(directory: int) -> None:
+    for name in (DEFAULT, ACCESS):
+        try:
+            os.removexattr(directory, name)
+        except OSError as error:
+            if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP):
+                raise
 
 
 def _read(path: str, name: str) -> bytes | None:

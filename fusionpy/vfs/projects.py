@@ -11,7 +11,8 @@ import stat
 from collections.abc import Iterator, Set
 
 from fusionpy._native.vfs import quotas as native
-from fusionpy.vfs import walking
+from fusionpy._native.vfs.snapshots.store import STORE_NAME
+from fusionpy.vfs import private, walking
 
 NO_PROJECT = 0
 # Far above those that people write in /etc/projid, and positive for tools that read them as signed.
@@ -62,7 +63,7 @@ def label(file: int, project: int, format: int = stat.S_IFDIR) -> None:
 
 
 def label_tree(top: int, project: int) -> int:
-    """Leaves out other projects' trees. Return the number of other entries that it could not label.
+    """Leaves out snapshots and other projects' trees. Return the number of other entries that it could not label.
 
     Those are symbolic links and special files, which XFS cannot, and files that another project also has a name for.
     Nothing can be moved out of the walk's way: a directory is labelled before it is listed, and from then on XFS lets
@@ -72,7 +73,7 @@ def label_tree(top: int, project: int) -> int:
     replaced = {project_in(top), project_around(top), read_mark(top)}
 
     def is_anothers(directory: int) -> bool:
-        return project_in(directory) not in replaced and is_top(directory)
+        return _is_snapshot_store(directory) or (project_in(directory) not in replaced and is_top(directory))
 
     def is_shared(file: int) -> bool:
         return os.fstat(file).st_nlink > 1 and project_in(file, stat.S_IFREG) not in (NO_PROJECT, project, *replaced)
@@ -85,6 +86,13 @@ def label_tree(top: int, project: int) -> int:
         else:
             unlabelled += 1
     return unlabelled
+
+
+def _is_snapshot_store(directory: int) -> bool:
+    status = os.fstat(directory)
+    with contextlib.suppress(FileNotFoundError):
+        return private.is_private(status) and os.path.samestat(status, os.lstat(b"../" + STORE_NAME, dir_fd=directory))
+    return False
 
 
 def find_tops(start: int, wanted: Set[int]) -> dict[int, str | None]:
@@ -105,6 +113,6 @@ def _directories_from(start: int, opened: contextlib.ExitStack) -> Iterator[int]
     yield from line
     for top in dict.fromkeys((line[-1], start)):
         for directory, _ in itertools.islice(
-            walking.descendants(top, directories_only=True), _MOST_DIRECTORIES_SEARCHED
+            walking.descendants(top, directories_only=True, leave_out=_is_snapshot_store), _MOST_DIRECTORIES_SEARCHED
         ):
             yield directory

@@ -66,7 +66,7 @@ def ancestors(directory: int) -> Iterator[int]:
     """From the parent up to the top of the mount. Each O_PATH descriptor is good until the next."""
     here = os.dup(directory)
     try:
-        while (parent := _open_entry(here, b"..")) is not None:
+        while (parent := open_entry(here, b"..")) is not None:
             is_root = os.path.sameopenfile(here, parent)
             os.close(here)
             here = parent
@@ -109,12 +109,12 @@ def _entries(neighbour: int, bookmark: bytes, directories_only: bool) -> Iterato
         for found in listing:
             if directories_only and not found.is_dir(follow_symlinks=False):
                 continue
-            if (entry := _open_entry(directory, os.fsencode(found.name))) is not None:
+            if (entry := open_entry(directory, os.fsencode(found.name))) is not None:
                 with closing(entry):
                     yield entry
 
 
-def _open_entry(directory: int, name: bytes) -> int | None:
+def open_entry(directory: int, name: bytes) -> int | None:
     """None if the name has gone, or leads to another mount."""
     try:
         return native.open_entry(directory, name)

@@ -38,6 +38,8 @@ def _change(file: FileRef, caller: Caller, system_call: Callable[..., None], *ar
 
 
 def read(file: FileRef, key: bytes, caller: Caller) -> bytes:
+    if file.is_in_snapshot:
+        file.require_read(caller)
     return _as_caller(caller, os.getxattr, file.path, _PREFIX + key)
 
 

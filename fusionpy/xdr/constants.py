@@ -96,10 +96,11 @@ class Upcall(IntEnum):
     RECORD_IF_POSSIBLE = 20
     LIST_ADDRESSES = 21
     FOLLOW_MOUNTS = 22
+    NO_SPACE = 23
     # These follow an operation that is done, and cannot change its result.
-    RECALL_RECLAIMED = 23
-    RECALL_CONTENDED = 24
-    REVIEW_FILE = 25
+    RECALL_RECLAIMED = 24
+    RECALL_CONTENDED = 25
+    REVIEW_FILE = 26
 
 
 class RefusalCause(IntEnum):

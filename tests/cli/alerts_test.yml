@@ -44,11 +44,17 @@ tests:
       - {series: 'fusionpy_folder_size_bytes{instance="ill", kind="audit"}', values: 100x30}
       - {series: 'fusionpy_directory_failures_total{instance="well"}', values: 7x30}
       - {series: 'fusionpy_directory_failures_total{instance="ill"}', values: 0+1x30}
+      - {series: 'fusionpy_snapshot_missed{instance="well", export="/srv"}', values: 0x30}
+      - {series: 'fusionpy_snapshot_missed{instance="ill", export="/srv"}', values: 1x30}
+      - {series: 'fusionpy_snapshots_dropped_total{instance="well"}', values: 2x30}
+      - {series: 'fusionpy_snapshots_dropped_total{instance="ill"}', values: 0x10 1x20}
+      - {series: 'fusionpy_usage_failing{instance="well"}', values: 0x30}
+      - {series: 'fusionpy_usage_failing{instance="ill"}', values: 1x30}
     promql_expr_test:
       - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
         exp_samples:
-          - {labels: '{instance="ill"}', value: 13}
+          - {labels: '{instance="ill"}', value: 16}
 
   # The audit log's disk: one that fills fast but is still half free, one that fills slowly, and one that hangs.
   - interval: 1m

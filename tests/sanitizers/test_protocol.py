@@ -10,7 +10,10 @@ TESTS = CHECKOUT / "tests"
 # They end connections while requests are in flight.
 CUT_SHORT = ("faults/test_exactly_once.py", "faults/test_slow_clients.py")
 # Those with the most native code. The others start many servers, so they are left to --long.
-NATIVE_FEATURES = [f"features/test_{name}.py" for name in ("audit", "balance", "direct_io", "limits", "page_cache")]
+NATIVE_FEATURES = [
+    *(f"features/test_{name}.py" for name in ("audit", "balance", "direct_io", "limits", "page_cache")),
+    "features/snapshots/test_browsing.py",
+]
 THREADED = (
     "protocol/nfs4/test_concurrency.py",
     "features/test_balance.py",

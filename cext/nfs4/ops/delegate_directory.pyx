@@ -18,6 +18,7 @@ from fusionpy._native.support.cursor cimport Cursor, put32, put64
 from fusionpy._native.support.jobs cimport Worker, may_wait
 from fusionpy._native.support.outcomes cimport MOVE_TO_METADATA_POOL, blocked, reason_of
 from fusionpy._native.vfs.exports cimport Filehandle
+from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 
 
 cdef int foresee_grant(Request* request, File* directory) noexcept nogil:
@@ -41,8 +42,10 @@ cdef int foresee_grant(Request* request, File* directory) noexcept nogil:
 
 cdef int grant(Request* request, Worker* worker, State** delegation) noexcept nogil:
     cdef const Filehandle* target = &request.compound.current
+    if target.file == NULL or is_in_snapshot(target.file):
+        return wire.STATUS_NOTSUPP
     # The server itself makes the homes, each on its user's first visit.
-    if target.file == NULL or (target.export.makes_homes and target.file == target.export.root):
+    if target.export.makes_homes and target.file == target.export.root:
         return wire.STATUS_NOTSUPP
     cdef int status = foresee_grant(request, target.file) if can_delegate_to(request) else wire.STATUS_NOTSUPP
     if status or not may_wait(worker):

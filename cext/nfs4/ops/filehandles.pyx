@@ -27,6 +27,10 @@ from fusionpy._native.vfs.exports cimport Junction, Node, copy_filehandle, curre
 from fusionpy._native.vfs.handles cimport put_file_handle, put_node_handle, resolve_handle, resolve_key
 from fusionpy._native.vfs.junctions cimport find_mount, find_nested, has_name
 from fusionpy._native.vfs.names cimport check_name, is_hidden, look_up
+from fusionpy._native.vfs.snapshots.browsing cimport (
+    enter_snapshots, is_snapshot_directory, look_above_in_snapshot, look_up_in_snapshot,
+)
+from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 from fusionpy._native.vfs.subtree cimport look_up_parent
 
 # The ACCESS bits that each permission gives.
@@ -103,6 +107,8 @@ cdef int find_pseudo_child(Request* request, Bytes name, Filehandle* child) noex
 cdef int find_entry(
     Request* request, Attempt* directory, Bytes name, bint can_wait, int when_hidden, Filehandle* child
 ) noexcept nogil:
+    if is_in_snapshot(directory.file):
+        return look_up_in_snapshot(child.export, directory, name, can_wait, &child.file)
     cdef const Junction* junction = find_mount(child.export, directory.file, name)
     cdef int status
     if junction != NULL:
@@ -110,6 +116,9 @@ cdef int find_entry(
     else:
         status = look_up(directory, name, can_wait, &child.file)
         junction = NULL if status else find_nested(child.export, child.file.inode)
+    # A real entry of that name comes first, so that none is lost from view.
+    if status == wire.STATUS_NOENT and is_snapshot_directory(name):
+        return enter_snapshots(&request.compound.current, can_wait, &child.file)
     if status == wire.STATUS_XDEV:
         status = ask_about_mount(request)
     elif status or junction == NULL:
@@ -174,13 +183,15 @@ cdef int find_parent(Request* request, bint can_wait, Filehandle* parent) noexce
     if directory.file == directory.export.root:
         return find_above_node(request, directory.export.node, can_wait, parent)
     parent[0] = Filehandle(directory.export, NULL, NULL)
-    return (
+    cdef int status = (
         require_flavor(request)
         or require_directory(directory)
         or (wire.STATUS_OK if can_wait else MOVE_TO_METADATA_POOL)
         or examine_current(request, &attempt)
-        or look_up_parent(&attempt, directory.export, &parent.file)
     )
+    if is_in_snapshot(directory.file):
+        return status or look_above_in_snapshot(directory.export, &attempt, &parent.file)
+    return status or look_up_parent(&attempt, directory.export, &parent.file)
 
 
 cdef int lookupp(Request* request, Worker* worker) noexcept nogil:

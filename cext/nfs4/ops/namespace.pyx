@@ -36,6 +36,7 @@ from fusionpy._native.vfs.leases cimport end_lease, end_own_change
 from fusionpy._native.vfs.names cimport Name, find_name
 from fusionpy._native.vfs.namespace cimport link_file, remove_name, rename_file
 from fusionpy._native.vfs.permissions cimport require_link, require_new_name, require_removal
+from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 
 
 cdef int require_keeping(Request* request, File* file) noexcept nogil:
@@ -100,6 +101,8 @@ cdef int put_result(Request* request, int directories) noexcept nogil:
 cdef inline int require_one_export(const Compound* compound) noexcept nogil:
     """Even on one volume: the exports' policies may differ."""
     cdef const Export* saved = compound.saved.export
+    if is_in_snapshot(compound.saved.file):
+        return wire.STATUS_XDEV
     return wire.STATUS_OK if saved != NULL and saved.id == compound.current.export.id else wire.STATUS_XDEV
 
 

@@ -5,7 +5,7 @@ from libc.stdio cimport SEEK_SET
 from libc.string cimport strcmp, strlen
 from posix.fcntl cimport O_DIRECTORY, O_RDONLY
 from posix.stat cimport S_IFDIR, struct_stat
-from posix.unistd cimport close, lseek
+from posix.unistd cimport R_OK, X_OK, close, lseek
 
 cimport wire
 from fusionpy._native.nfs4.arguments cimport ReaddirArguments, arguments_of, decode_readdir
@@ -30,19 +30,22 @@ from fusionpy._native.support.cache cimport (
 from fusionpy._native.support.cursor cimport Bytes, Cursor, put_opaque, put32, put64, remaining, rewind
 from fusionpy._native.support.jobs cimport METADATA_POOL, Worker
 from fusionpy._native.support.linux cimport (
-    AT_SYMLINK_NOFOLLOW, CLOCK_REALTIME_COARSE, DT_DIR, DT_REG, DT_UNKNOWN, DTTOIF, dirent64, fstatat, getdents64,
-    read_clock, struct_statvfs,
+    AT_SYMLINK_NOFOLLOW, CLOCK_REALTIME_COARSE, DT_DIR, DT_REG, DT_UNKNOWN, DTTOIF, NAME_MAX, dirent64, fstatat,
+    getdents64, read_clock, struct_statvfs,
 )
 from fusionpy._native.support.outcomes cimport MOVE_TO_METADATA_POOL
-from fusionpy._native.vfs.access cimport Attempt
+from fusionpy._native.vfs.access cimport Attempt, require_mode
 from fusionpy._native.vfs.credentials cimport act_as
+from fusionpy._native.vfs.descriptors cimport open_child
 from fusionpy._native.vfs.errors cimport last_status
 from fusionpy._native.vfs.exports cimport Export, Filehandle, Junction, Node, end_of
 from fusionpy._native.vfs.files cimport (
     FileStatus, cache_key, has_settled, read_file_status, read_key, read_status, reopen,
 )
 from fusionpy._native.vfs.junctions cimport find_mount, find_nested
-from fusionpy._native.vfs.names cimport Name, find_name, is_hidden, make_name, open_child
+from fusionpy._native.vfs.names cimport Name, find_name, is_hidden, make_name
+from fusionpy._native.vfs.snapshots.browsing cimport examine_in_snapshot
+from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 
 cdef enum:
     # Cookies 1 and 2 are reserved (RFC 8881 section 18.23.3).
@@ -231,6 +234,20 @@ cdef int imply_for_entry(Listing* listing, Request* request, Bytes text) noexcep
     return act_as(&request.credential)
 
 
+cdef int list_in_snapshot(Listing* listing, Request* request, const dirent64* entry) noexcept nogil:
+    cdef const Filehandle* listed = &request.compound.current
+    cdef Attempt attempt = Attempt(listed.file, &request.file_status, &request.credential)
+    cdef char name[NAME_MAX + 1]
+    cdef int status = examine_in_snapshot(listed, entry.d_name, name, &listing.key, &listing.status)
+    if status:
+        return wire.STATUS_OK if status == wire.STATUS_NOENT else status
+    status = require_mode(&attempt, X_OK) if listing.needs_status else wire.STATUS_OK
+    if status == wire.STATUS_OK and has(&listing.mask, wire.ATTRIBUTE_FILEHANDLE):
+        note_name(listed, Bytes(<uint8_t*>&name[0], strlen(name)), &listing.key)
+    listing.source.mounted_on = listing.status.stat.st_ino
+    return put_entry(listing, entry.d_off, name, status)
+
+
 cdef int list_entry(
     Listing* listing, Request* request, const Filehandle* listed, int directory, const dirent64* entry
 ) noexcept nogil:
@@ -239,6 +256,8 @@ cdef int list_entry(
     cdef int status = wire.STATUS_OK
     if strcmp(entry.d_name, ".") == 0 or strcmp(entry.d_name, "..") == 0 or is_hidden(listed.file, listed.export, name):
         return wire.STATUS_OK
+    if is_in_snapshot(listed.file):
+        return list_in_snapshot(listing, request, entry)
     junction = find_nested(listed.export, entry.d_ino) if junction == NULL else junction
     if junction != NULL:
         return put_junction(listing, request, directory, entry, junction)
@@ -280,6 +299,8 @@ cdef int list_directory(Listing* listing, Request* request, uint64_t cookie) noe
     cdef bint has_handles = has(&listing.mask, wire.ATTRIBUTE_FILEHANDLE)
     cdef int status = (
         examine_current(request, &attempt)
+        # Anywhere else the kernel's own check is the whole of it.
+        or (require_mode(&attempt, R_OK) if is_in_snapshot(attempt.file) else wire.STATUS_OK)
         or read_space(&listing.mask, export, attempt.file, request.credential.uid, True, &listing.space)
         or act_as(&request.credential)
     )

@@ -4,9 +4,6 @@ What is known of a file's path is taken at once, without waiting for the disk: b
 it, the file may have been renamed or removed.
 """
 
-import os
-
-from libc.stdio cimport snprintf
 from libc.string cimport memcpy
 from posix.fcntl cimport O_CLOEXEC
 from posix.stat cimport S_ISDIR, struct_stat
@@ -18,18 +15,18 @@ from fusionpy._native.observe.audit.known_names cimport put_known_name
 from fusionpy._native.state.model cimport MAX_KERNEL_HANDLE, File, release_file
 from fusionpy._native.support.cursor cimport Cursor, cursor_over, put_opaque, put_raw, put32, put64
 from fusionpy._native.support.linux cimport (
-    O_PATH, PATH_MAX, file_handle, open_by_handle_at, read_clock, readlinkat, stat_descriptor,
+    O_PATH, PATH_MAX, file_handle, open_by_handle_at, read_clock, stat_descriptor,
 )
+from fusionpy._native.vfs.descriptors cimport read_path
 from fusionpy._native.vfs.exports cimport find_export, owner_of
 from fusionpy._native.vfs.files cimport find_file
 from fusionpy._native.vfs.references cimport FileRef
+from fusionpy._native.vfs.snapshots.records cimport is_view
 
 cdef enum:
     LONGEST_PRINCIPAL = 2048
     LONGEST_SUBJECT = 5120
     LONGEST_HEAD = 2 * LONGEST_SUBJECT + LONGEST_PRINCIPAL + 256
-
-cdef int descriptor_directory = os.open("/proc/self/fd", os.O_PATH)
 
 
 cdef int64_t wall_clock() noexcept nogil:
@@ -37,11 +34,8 @@ cdef int64_t wall_clock() noexcept nogil:
 
 
 cdef void put_kernel_path(Cursor* out, int descriptor) noexcept nogil:
-    cdef char number[16]
     cdef char path[PATH_MAX]
-    snprintf(number, sizeof(number), "%d", descriptor)
-    cdef ssize_t length = readlinkat(descriptor_directory, number, path, sizeof(path))
-    put_opaque(out, path, length if 0 < length < PATH_MAX else 0)
+    put_opaque(out, path, read_path(descriptor, path))
 
 
 cdef void put_subject(Cursor* out, AuditedFile* subject, int descriptor) noexcept nogil:
@@ -55,7 +49,7 @@ cdef void put_subject(Cursor* out, AuditedFile* subject, int descriptor) noexcep
     put64(out, subject.file_id)
     put32(out, subject.is_export_root != 0)
     put32(out, is_present and stat.st_nlink > 1 and not S_ISDIR(stat.st_mode))
-    if is_present:
+    if is_present and not is_view(subject.key):
         put_kernel_path(out, descriptor)
     else:
         put32(out, 0)

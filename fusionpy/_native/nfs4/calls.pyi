@@ -33,6 +33,7 @@ class Call:
     caller: Caller
     volume: int
     is_read_only: bool
+    is_among_homes: bool
     current: FileRef
     saved: FileRef
     has_replaced_export: bool

@@ -1,10 +1,12 @@
 """ALLOCATE, DEALLOCATE, SEEK and IO_ADVISE."""
 
+import errno
 import os
 import stat
 
 from fusionpy._native.nfs4.calls import Call
 from fusionpy._native.vfs.references import FileRef
+from fusionpy.nfs4 import no_space
 from fusionpy.nfs4.conflicts import changing, position_for_io
 from fusionpy.nfs4.service import Service
 from fusionpy.vfs import extents
@@ -32,8 +34,13 @@ async def _start_of_change(service: Service, call: Call, arguments: wire.Range) 
 
 async def allocate(service: Service, call: Call, arguments: wire.Range) -> None:
     start = await _start_of_change(service, call, arguments)
-    async with changing(service, call, start):
-        await service.data_workers.run(extents.allocate, start, arguments.length)
+    try:
+        async with changing(service, call, start):
+            await service.data_workers.run(extents.allocate, start, arguments.length)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        await no_space.refuse(service, call, arguments.length)
 
 
 async def deallocate(service: Service, call: Call, arguments: wire.Range) -> None:

@@ -1,0 +1,3 @@
+RECORD_ATTRIBUTE: str
+
+def origin_of(descriptor: int) -> bytes: ...

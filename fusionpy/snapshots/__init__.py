@@ -1,0 +1,1 @@
+"""Snapshots of an export, by reflink: taking, keeping and restoring them."""
