@@ -218,7 +218,7 @@ class Reloader:
 
     def _changed_settings(self, new: Config) -> list[str]:
         """The keys of all but the exports. Refuses those that need a restart."""
-        live = _LIVE_SETTINGS if self.service.audit.is_running else _LIVE_SETTINGS | {"audit"}
+        live = _LIVE_SETTINGS | {"audit"} if self.service.audit.can_adopt(new.audit) else _LIVE_SETTINGS
         changed = {
             setting.name: setting.encode_name
             for setting in msgspec.structs.fields(Config)

@@ -8,6 +8,7 @@ import stat
 import subprocess
 from datetime import UTC, datetime, timedelta
 
+import click
 import pytest
 from support.admin import Admin, eventually
 from support.audit import having, log_files, read_log, run_audit, wait_for_log, wait_for_record, write_log
@@ -132,6 +133,17 @@ def test_retention_bounds_a_busy_log_whose_records_name_the_client(serve, new_cl
     assert (status, "Retention removed the records through" in text) == (0, True)
     assert having(read_log(log), event="prune")[-1]["removed_through"] in server.log
     assert run_audit(log, "--path", root / "untouched").returncode == 0
+
+
+def test_a_reload_changes_the_retention_and_nothing_else(serve, log):
+    write_log(log, [Record(time=datetime.now(UTC) - timedelta(days=9), event="stop") for _ in range(2)], 1)
+    server = serve()
+    server.settings["audit"]["retention"] = "7d"
+    server.reload()
+    eventually(lambda: log_files(log)[0].name == "audit-00000002.jsonl")
+    server.settings["audit"]["on_failure"] = "continue"
+    with pytest.raises(click.ClickException, match="audit: cannot change while the server runs"):
+        server.reload()
 
 
 def test_retention_frees_a_full_disk(small_disk, serve, new_client, root):
