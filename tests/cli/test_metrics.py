@@ -28,10 +28,12 @@ MONITORING = ROOT / "deploy" / "monitoring"
 
 
 @pytest.fixture(scope="module")
-def metered(exports, tmp_path_factory):
+def metered(exports, volume, new_directory, tmp_path_factory):
     work, served = tmp_path_factory.mktemp("metered"), [export(exports.main, audit="changes")]
+    served.append(export(new_directory(volume), snapshots={"weekly": 1}))
     server = ServerProcess(work, served, metrics={"port": 0}, audit={"directory": str(work / "audit")})
     server.start()
+    eventually(lambda: b"fusionpy_snapshot_timestamp_seconds{" in get(Admin(server).metrics_address, "/metrics")[1])
     yield server
     server.stop()
 

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import msgspec
 
 from fusionpy._native.vfs.renaming import rename_to_new_name
-from fusionpy.exports.homes.making import PRIVATE, remove_acls
+from fusionpy.exports.homes.making import PRIVATE
 from fusionpy.exports.homes.names import OWN_PREFIX, is_taken, open_subdirectory, subdirectories
-from fusionpy.vfs import projects, walking
+from fusionpy.vfs import private, projects, walking
+from fusionpy.vfs.posix_acls import remove_acls
 
 ARCHIVE = f"{OWN_PREFIX}retired"
 _ATTRIBUTE = "trusted.fusionpy.retired"
@@ -104,9 +105,8 @@ def _make_archive(root: int) -> None:
 @contextlib.contextmanager
 def _archive(root: int) -> Iterator[int]:
     with walking.closing(open_subdirectory(root, ARCHIVE)) as archive:
-        status = os.fstat(archive)
         # Whoever may write to the root could have made it, to collect others' homes.
-        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        if not private.is_private(os.fstat(archive)):
             raise OSError(errno.EEXIST, f"{ARCHIVE} must belong to root and have mode 0700")
         yield archive
 

@@ -17,9 +17,9 @@ from fusionpy.exports.homes.names import is_taken, open_subdirectory
 from fusionpy.identity.accounts import Account
 from fusionpy.quota.quotas import NO_LIMIT, Kind, Limits, QuotaError, Quotas
 from fusionpy.vfs import projects, walking
+from fusionpy.vfs.posix_acls import remove_acls
 
 PRIVATE = 0o700
-_ACLS = ("system.posix_acl_default", "system.posix_acl_access")
 # A draft stays root's, and holds the home under this name. So the user has no way in until the home is complete.
 _IN_DRAFT = "home"
 
@@ -126,12 +126,3 @@ def check_home_quota(export: Export, root: int) -> None:
             f"{export.path} is itself under a directory quota, which would not count the homes; remove that with"
             " 'fusionpy quota clear DIRECTORY --folder'"
         )
-
-
-def remove_acls(directory: int) -> None:
-    for name in _ACLS:
-        try:
-            os.removexattr(directory, name)
-        except OSError as error:
-            if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP):
-                raise
