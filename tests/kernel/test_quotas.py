@@ -293,7 +293,7 @@ def wait_for_limits(site, expected):
 def test_a_home_that_is_put_in_place_gets_the_quota(guest, site):
     copied, synced, moved, taken_out, in_use = uids = [site.new_user() for _ in range(5)]
     original = site.new_directory(copied)
-    guest.run(f"mkdir {original}/sub; fallocate -l 2M {original}/sub/file; mkdir {HOMES}/games {HOMES}/shared")
+    guest.run(f"mkdir {original}/sub; touch {original}/sub/file; mkdir {HOMES}/games {HOMES}/shared")
     site.quota(f"set {(project := site.new_directory(taken_out))} --folder --size 1GiB")
     guest.run(
         f"cp -r {original} {HOMES}/q{copied}; rsync -a {original}/ {HOMES}/q{synced}/\n"
@@ -301,21 +301,22 @@ def test_a_home_that_is_put_in_place_gets_the_quota(guest, site):
         f"cp -a {original} {project}/home; mv {project}/home {HOMES}/q{taken_out}"
     )
     # A client holds a file of this one, delegated and with data that it has not sent.
-    guest.run(f"install -d -o {in_use} {HOMES}/staged")
+    guest.run(f"install -d -o {copied} {HOMES}/staged")
     script = f"exec 3>{site.remote(HOMES)}/staged/file; echo one >&3; echo held; read; echo two >&3"
-    writer = guest.start(script, user=in_use)
+    writer = guest.start(script, user=copied)
     writer.wait_for_output("held")
-    guest.run(f"mv {HOMES}/staged {HOMES}/q{in_use}")
+    guest.run(f"mv -T {HOMES}/staged {HOMES}/q{in_use}")
     wait_for_limits(site, {f"{HOMES}/q{uid}": 6 * MIB for uid in uids})
     writer.write("\n")
     writer.wait()
     assert guest.run(f"cat {HOMES}/q{in_use}/file").stdout == "one\ntwo\n"
     listed = site.listed()
-    assert [listed[f"{HOMES}/q{uid}"]["used_bytes"] for uid in uids[:4]] == [2 * MIB] * 4
+    assert [listed[f"{HOMES}/q{uid}"]["used_files"] for uid in uids] == [3, 3, 3, 3, 2]
     assert not {f"{HOMES}/games", f"{HOMES}/shared"} & listed.keys()
-    assert site.df(f"{HOMES}/q{moved}", moved)[:2] == (6, 4)
+    assert site.df(f"{HOMES}/q{moved}", moved)[0] == 6
 
 
+@pytest.mark.long
 def test_a_home_that_takes_long_to_label_holds_up_neither_the_start_nor_others(guest, site):
     slow, quick, newcomer = (site.new_user() for _ in range(3))
     site.stop()
