@@ -10,6 +10,7 @@ from fusionpy import __version__
 from fusionpy.cli.audit import audit
 from fusionpy.cli.bench import bench
 from fusionpy.cli.clients import clients, evict
+from fusionpy.cli.cluster import cluster
 from fusionpy.cli.config import config
 from fusionpy.cli.doctor import doctor
 from fusionpy.cli.explain import explain
@@ -26,7 +27,7 @@ from fusionpy.cli.top import top
 from fusionpy.cli.usage import usage
 from fusionpy.errors import StartupError, printable
 
-_RUNNING = [serve, reload, bench, config, explain, identity, limit, audit, quota, home, snapshot]
+_RUNNING = [serve, reload, bench, config, explain, identity, limit, audit, quota, home, snapshot, cluster]
 _WATCHING = [doctor, status, health, top, usage, clients, opens, locks, evict]
 
 

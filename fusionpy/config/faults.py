@@ -3,7 +3,7 @@
 import functools
 import operator
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -12,6 +12,8 @@ from fusionpy.config.exports import refuse_nothing_to_inherit
 from fusionpy.config.keys import keys_by_table, suggest_key
 from fusionpy.config.server import Config
 from fusionpy.errors import Setting, StartupError
+
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 _TYPE_WORDS = {
     "array": "a list in [brackets]",
@@ -26,12 +28,16 @@ _SIZES = ("home_quota", "hot_memory", "rotate_size", "queue_size", "bandwidth")
 
 def convert(document: dict[str, Any]) -> Config:
     """Any fault is a StartupError that knows its setting."""
-    try:
-        config = msgspec.convert(document, Config)
-    except msgspec.ValidationError as error:
-        raise _explain(error, document) from None
+    config = convert_to(Config, document)
     refuse_nothing_to_inherit(config.exports)
     return config
+
+
+def convert_to(kind: type[_Struct], document: dict[str, Any]) -> _Struct:
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        raise _explain(error, document, kind) from None
 
 
 def _spell(setting: Setting) -> str:
@@ -39,7 +45,7 @@ def _spell(setting: Setting) -> str:
     return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in setting).removeprefix(".")
 
 
-def _explain(error: msgspec.ValidationError, document: dict[str, Any]) -> StartupError:
+def _explain(error: msgspec.ValidationError, document: dict[str, Any], kind: type) -> StartupError:
     cause = error.__cause__
     parts = re.fullmatch(r"(.*?)(?: - at `\$([\w.\[\]]*)`)?", str(error), re.DOTALL)
     problem, location = parts.groups("") if parts else (str(error), "")
@@ -52,25 +58,25 @@ def _explain(error: msgspec.ValidationError, document: dict[str, Any]) -> Startu
     value = functools.reduce(operator.getitem, setting, document)  # type: ignore[arg-type]
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         setting += (unknown[1],)
-        problem = f"unknown key; {suggest_key(unknown[1], value.get(unknown[1]), table)}"
+        problem = f"unknown key; {suggest_key(unknown[1], value.get(unknown[1]), table, kind)}"
     elif missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
         setting += (missing[1],)
-        problem = f"missing; each {table} table needs it"
-        if table in ("", "export"):
+        problem = f"missing; each {table} table needs it" if table else "missing; the file needs it"
+        if "export" in (table, missing[1]):
             problem = 'missing; each directory needs an [[export]] table with path = "/directory"'
     elif wrong := re.fullmatch(r"Expected `(.*)`, got `(\w+)`", problem):
         expected = [name for name in wrong[1].split(" | ") if name != "null"]
-        problem = _explain_type(table, isinstance(setting[-1], int), expected, wrong[2], value)
+        problem = _explain_type(table, isinstance(setting[-1], int), expected, wrong[2], value, kind)
     return StartupError(f"{_spell(setting)}: {problem}", setting)
 
 
-def _explain_type(key: str, is_entry: bool, expected: list[str], found: str, value: object) -> str:
+def _explain_type(key: str, is_entry: bool, expected: list[str], found: str, value: object, root: type) -> str:
     if key == "export":
         return 'write [[export]], in double brackets, above each path = "/directory"'
     name = key.rpartition(".")[2]
     wanted = " or ".join(_TYPE_WORDS.get(kind, f"a {kind}") for kind in expected if kind != "float")
     problem = f"expected {wanted}, not {_TYPE_WORDS.get(found, f'a {found}')}"
-    if key in keys_by_table():
+    if key in keys_by_table(root):
         header = f"[[{key}]], in double brackets," if is_entry or "array" in expected else f"[{key}]"
         return f"{problem}; write {header} on a line of its own, with its keys below"
     fix = _fix_for_key(name, found) or _fix_for_type(name, expected, found, value)

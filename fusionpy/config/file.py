@@ -26,15 +26,13 @@ class FileFault(StartupError):
         return FileFault, (self.path, self.problem, self.line)
 
 
-class ConfigFile:
+class TomlFile:
     """A file that has been read, and that can be held to further checks. Raises FileFault."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._text = self._decode(self._read())
-        document = self._parse()
-        with self.naming_lines():
-            self.config = faults.convert(document)
+        self.document = self._parse()
 
     @contextlib.contextmanager
     def naming_lines(self) -> Iterator[None]:
@@ -79,6 +77,13 @@ class ConfigFile:
         except ValueError as error:
             raise FileFault(self.path, *explain_syntax(self._text, str(error))) from None
         return document
+
+
+class ConfigFile(TomlFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with self.naming_lines():
+            self.config = faults.convert(self.document)
 
 
 def _shortened(problem: str) -> str:

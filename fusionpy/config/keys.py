@@ -69,13 +69,13 @@ def _tables(table: str = "", kind: object = Config) -> Iterator[tuple[str, dict[
         yield from _tables(table, member)
 
 
-def keys_by_table() -> dict[str, dict[str, object]]:
+def keys_by_table(root: type = Config) -> dict[str, dict[str, object]]:
     """With their types. The top of the file is the table ""."""
-    return dict(_tables())
+    return dict(_tables("", root))
 
 
-def suggest_key(key: str, value: object, table: str) -> str:
-    tables = keys_by_table()
+def suggest_key(key: str, value: object, table: str, root: type = Config) -> str:
+    tables = keys_by_table(root)
     known = tables[table]
     if advice := _about_clients(key.lower(), value, table):
         return advice

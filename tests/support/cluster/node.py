@@ -12,7 +12,9 @@ from pathlib import Path
 from guest import CHECKOUT
 from support.lab.host import ENVIRONMENT
 
-EXAMPLE = CHECKOUT / "deploy/cluster"
+DEPLOY = CHECKOUT / "deploy/cluster"
+# On a node: what `fusionpy cluster write` made of the description.
+EXAMPLE = Path("/run/cluster")
 AGENT = "/usr/lib/ocf/resource.d/fusionpy/server"
 PATIENCE = 180
 DROPPED_CAPABILITIES = ("sys_boot", "sys_module", "sys_rawio", "sys_time", "mknod")
@@ -55,10 +57,11 @@ _BOOT = """
     mount --bind $SHARED/$NAME-pacemaker.log /var/log/pacemaker/pacemaker.log
     cd /
 
+    cp -r $SHARED/written $EXAMPLE
     cp $EXAMPLE/corosync.conf $SHARED/authkey /etc/corosync
-    install -D $EXAMPLE/server $AGENT
+    install -D $DEPLOY/server $AGENT
     install $SHARED/programs/* /usr/sbin
-    nft -f $EXAMPLE/fusionpy.nft
+    nft -f $DEPLOY/fusionpy.nft
     ip link set lo up
     echo ready
     # Process 1 reaps orphans, and ends with its input even if the tests are killed.
@@ -128,7 +131,7 @@ class Node:
     def boot(self, enter_room: list[str], packages: Path, shared: Path) -> None:
         disks = " ".join(f"{volume}={device}" for volume, device in self.disks.items())
         settings = {"NAME": self.name, "PACKAGES": packages, "SHARED": shared, "DISKS": disks}
-        settings |= {"EXAMPLE": EXAMPLE, "AGENT": AGENT, "DROP": self._drop}
+        settings |= {"DEPLOY": DEPLOY, "EXAMPLE": EXAMPLE, "AGENT": AGENT, "DROP": self._drop}
         namespaces = ["unshare", "-n", "-m", "-u", "-i", "-p", "--kill-child", "--mount-proc"]
         self._holder = subprocess.Popen(
             [*enter_room, "setpriv", "--bounding-set", "-sys_boot", *namespaces, "bash", "-e", "-c", _BOOT],

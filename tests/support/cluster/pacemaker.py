@@ -1,4 +1,4 @@
-"""Three Pacemaker nodes that run the example in deploy/cluster as it is, and the room that they stand in.
+"""Three Pacemaker nodes that run what is written for deploy/cluster/shared-disks.toml, and the room that they stand in.
 
 The room is a network namespace with two switches, one for Corosync and one for clients. It also has the shared disks
 and the power switches.
@@ -19,11 +19,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
+from fusionpy.cluster import files
 from guest import CHECKOUT
 from guest.packages import unpack
 from support.client.constants import MIB
 from support.client.tcp import TcpConnection
-from support.cluster.node import EXAMPLE, PATIENCE, Node, run_script, write_programs
+from support.cluster.node import DEPLOY, EXAMPLE, PATIENCE, Node, run_script, write_programs
 from support.guest.clients import wait_until
 from support.lab.host import ENVIRONMENT
 from support.suites import skipped_without
@@ -31,8 +32,10 @@ from support.suites import skipped_without
 _IS_UBUNTU = platform.freedesktop_os_release()["ID"] == "ubuntu"
 _AGENTS = ("resource-agents-base", "resource-agents-extra") if _IS_UBUNTU else ("resource-agents",)
 PACKAGES = ("pacemaker", "pacemaker-cli-utils", "corosync", *_AGENTS, "nftables", "psmisc", "kmod", "socat")
+PACKAGES += ("iputils-ping", "drbd-utils")
 ADDRESSES = {"a": "10.10.1.101", "b": "10.10.1.102"}
 ROOM_ADDRESS = "10.10.1.200"
+PROBE_ADDRESS = "10.10.1.254"
 SWITCHES = {"corosync": "10.10.0", "clients": "10.10.1"}
 _NOTABLE = re.compile(r"^.*(?:\tnotice:|warning:|error:|crit:|Members\[|Token).*\n", re.M)
 _CLONE_NEWNET = 0x40000000
@@ -231,6 +234,7 @@ def _room(directory: Path) -> Iterator[int]:
         for switch in {" ".join(SWITCHES)}; do ip link add $switch up type bridge; done
         ip link set clients address 02:00:00:00:00:01  # Otherwise it changes as nodes come and go.
         ip address add {ROOM_ADDRESS}/24 dev clients
+        ip address add {PROBE_ADDRESS}/24 dev clients
         echo ready
         exec cat
     """
@@ -272,6 +276,7 @@ def powered_nodes(count: int = 3) -> Iterator[Cluster]:
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fusionpy-cluster-")))
         (directory / "authkey").write_bytes(os.urandom(256))
+        files.write(files.render(DEPLOY / "shared-disks.toml"), directory / "written")
         write_programs(directory / "programs", directory / "room")
         for volume in ADDRESSES:
             with (directory / volume).open("wb") as image:
