@@ -27,6 +27,8 @@ class Server:
     name: str
     port: int
     pid: int
+    # fusionpy's.
+    state_dir: Path
 
     def cpu_seconds(self) -> float:
         # The id that clock_getcpuclockid() gives, which Python lacks. /proc counts only whole ticks.
@@ -93,7 +95,7 @@ def _running(name: str, port: int, command: list[str], share: Share, directory: 
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{name} did not start: {log.read_text(errors='replace')[-2000:]}")
             time.sleep(0.1)
-        yield Server(name, port, process.pid)
+        yield Server(name, port, process.pid, directory / "state")
     finally:
         process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):

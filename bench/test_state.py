@@ -52,7 +52,7 @@ class Lab:
         return client.handle(self.volume / name)
 
     def cpu_seconds(self) -> float:
-        return Server(SUBJECT, 0, self.server.pid).cpu_seconds()
+        return Server(SUBJECT, 0, self.server.pid, Path()).cpu_seconds()
 
     def cpu_us_for(self, step: Callable[[int], object], repeats: int = REPEATS) -> float:
         before = self.cpu_seconds()

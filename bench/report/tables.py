@@ -12,6 +12,8 @@ RATE, CPU = "operations_per_second", "cpu_us_per_operation"
 HEADINGS = {
     "again_cpu_seconds_per_gib": "Serving it again, CPU s/GiB",
     "allowed_per_second": "Allowed, ops/s",
+    "alone_p99_us": "p99 alone, µs",
+    "alone_percent": "Speed, % of alone",
     "cache": "Cache",
     "case": "Case",
     "checkpoint_mib_per_second": "Checkpoint, MiB/s",
@@ -40,6 +42,7 @@ HEADINGS = {
     "operations_per_second": "Ops/s",
     "p50_us": "p50, µs",
     "p99_us": "p99, µs",
+    "pool": "Files",
     "reader": "Read by",
     "resident_mib": "Resident, MiB",
     "scan_mib_per_second": "Scan, MiB/s",
@@ -124,6 +127,16 @@ def growth(test: str) -> Callable[[Results], str]:
     return make
 
 
+def snapshots(results: Results) -> str:
+    names = ("seconds", "cpu_seconds", "space_mib", "resident_mib")
+    rows = [
+        [entry.params["pool"], step, *(entry.figures[f"{step}: {name}"] for name in names)]
+        for entry in results.select("snapshot")
+        for step in dict.fromkeys(key.partition(":")[0] for key in entry.figures)
+    ]
+    return table(["Files", "Snapshot", "Seconds", "CPU s", "Space, MiB", HEADINGS["resident_mib"]], rows)
+
+
 _TRANSFER = ("mib_per_second", "cpu_seconds_per_gib")
 
 TABLES: dict[str, Callable[[Results], str]] = {
@@ -158,6 +171,8 @@ TABLES: dict[str, Callable[[Results], str]] = {
     "kerberos": listing("kerberos", "workload_name", "flavor", RATE, CPU),
     "clients": growth("clients"),
     "files": growth("files"),
+    "snapshots": snapshots,
+    "snapshot-load": listing("snapshot_load", "pool", "workload_name", RATE, "alone_percent", "p99_us", "alone_p99_us"),
     "state": listing("state", "case", "size", "unit", "usual", "tenfold"),
     "idle": listing("idle", "clients", "workload_name", "resident_mib", "mib_per_client", "cpu_percent"),
 }
