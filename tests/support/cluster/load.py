@@ -192,8 +192,7 @@ class Load(Writer):
         counts = self.finish(crashes=self._cluster.fenced.count(self._first_owner))
         self._rivalry.result(PATIENCE)
         assert self._rival.has_lock, "the rival could never have had the lock"
-        directory = f"/proc/{self._cluster.owner(self._volume).pid}/root{self._directory}"
-        assert guest_writers.find_losses(directory, *counts) == []
+        assert self._cluster.find_losses(self._volume, self._directory, *counts) == []
 
 
 @contextlib.contextmanager

@@ -19,15 +19,15 @@ AGENT = "/usr/lib/ocf/resource.d/fusionpy/server"
 PATIENCE = 180
 DROPPED_CAPABILITIES = ("sys_boot", "sys_module", "sys_rawio", "sys_time", "mknod")
 
-_BOOT = """
-    mount -t tmpfs -o mode=755 run /run
+OVERLAY_PACKAGES = """
     for directory in usr etc var srv; do
         changes=/run/root/$directory lower=/$directory
         mkdir -p $changes/{upper,work}
         if [[ -d $PACKAGES/$directory ]]; then lower=$PACKAGES/$directory:$lower; fi
         mount -t overlay -o lowerdir=$lower,upperdir=$changes/upper,workdir=$changes/work node /$directory
     done
-
+"""
+_ISOLATE = """
     mkdir /run/dev
     mount -t tmpfs -o mode=755 dev /run/dev
     mkdir -m 1777 /run/dev/{shm,mapper}
@@ -43,7 +43,8 @@ _BOOT = """
     echo $NAME >/proc/sys/kernel/hostname
     mount --bind -o ro /proc/sys /proc/sys
     if [[ -e /proc/sysrq-trigger ]]; then mount --bind -o ro /dev/null /proc/sysrq-trigger; fi
-
+"""
+INSTALL = """
     # What the packages' own scripts would have done. There is no DNS.
     cd /etc
     rm -rf hosts resolv.conf nsswitch.conf corosync/* /var/{lib,log}/{pacemaker,corosync}
@@ -62,6 +63,10 @@ _BOOT = """
     install -D $DEPLOY/server $AGENT
     install $SHARED/programs/* /usr/sbin
     nft -f $DEPLOY/fusionpy.nft
+"""
+_BOOT = f"""
+    mount -t tmpfs -o mode=755 run /run
+    {OVERLAY_PACKAGES}{_ISOLATE}{INSTALL}
     ip link set lo up
     echo ready
     # Process 1 reaps orphans, and ends with its input even if the tests are killed.
@@ -69,9 +74,9 @@ _BOOT = """
 """
 
 
-def write_programs(directory: Path, machine_room: Path) -> None:
-    """The programs that a node gets from the tests. Two of them report to the socket `machine_room`."""
-    ask = f"socat -t {PATIENCE} - UNIX-CONNECT:{shlex.quote(str(machine_room))} | grep -qx done"
+def write_programs(directory: Path, machine_room: str) -> None:
+    """The programs that a node gets from the tests. Some report to `machine_room`, which is an address for socat."""
+    ask = f"socat -t {PATIENCE} - {shlex.quote(machine_room)} | grep -qx done"
     programs = {
         "fusionpy": f'PYTHONPATH={shlex.quote(str(CHECKOUT))} exec {shlex.quote(sys.executable)} -P -m fusionpy "$@"',
         # Stands in for the management controllers. It sends nothing to their addresses.

@@ -25,6 +25,7 @@ from guest.packages import unpack
 from support.client.constants import MIB
 from support.client.tcp import TcpConnection
 from support.cluster.node import DEPLOY, EXAMPLE, PATIENCE, Node, run_script, write_programs
+from support.guest import writers
 from support.guest.clients import wait_until
 from support.lab.host import ENVIRONMENT
 from support.suites import skipped_without
@@ -46,6 +47,8 @@ def export_of(volume: str) -> Path:
 
 
 class Cluster:
+    patience = PATIENCE
+
     def __init__(self, room: int, packages: Path, directory: Path, nodes: list[Node]) -> None:
         self.nodes = nodes
         self.fenced: list[Node] = []
@@ -86,6 +89,9 @@ class Cluster:
 
     def join(self, node: Node) -> None:
         node.start_cluster(self._directory)
+
+    def plug(self, node: Node, *switches: str) -> None:
+        self.in_room("; ".join(f"ip link set {switch}{node.number} up master {switch}" for switch in switches))
 
     def unplug(self, node: Node, *switches: str) -> None:
         self.in_room("; ".join(f"ip link set {switch}{node.number} nomaster" for switch in switches))
@@ -130,6 +136,10 @@ class Cluster:
         __tracebackhide__ = True
         return next(node for node in self.nodes if node.is_on).run(script).stdout
 
+    def find_losses(self, volume: str, directory: Path, *counts: int) -> list[str]:
+        """As `writers.find_losses`, on the volume itself."""
+        return writers.find_losses(f"/proc/{self.owner(volume).pid}/root{directory}", *counts)
+
     def owner(self, volume: str) -> Node:
         (node,) = (node for node in self.nodes if node.has_mounted(volume))
         return node
@@ -146,7 +156,9 @@ class Cluster:
 
     def wait_for_takeover(self, volume: str, former: Node) -> None:
         others = [node for node in self.nodes if node is not former]
-        wait_until(lambda: any(node.has_mounted(volume) for node in others), f"{volume} has left {former}", PATIENCE)
+        wait_until(
+            lambda: any(node.has_mounted(volume) for node in others), f"{volume} has left {former}", self.patience
+        )
         self.settle()
 
     def settle(self) -> None:
@@ -155,13 +167,14 @@ class Cluster:
         def is_serving() -> bool:
             status = self.status()
             members = {each.get("name") for each in status.findall("nodes/node[@online='true']")}
+            wanted = status.findall("resources/group/resource") or [None]
             started = status.findall("resources/group/resource[@role='Started'][@failed='false']")
-            if members != {node.name for node in self.nodes if node.is_on} or len(started) != 3 * len(ADDRESSES):
+            if members != {node.name for node in self.nodes if node.is_on} or len(started) != len(wanted):
                 return False
             controller = status.find("summary/current_dc").get("name")
             return "S_IDLE" in self.run(f"crmadmin --timeout 5000 --status {controller} || true")
 
-        wait_until(is_serving, "the cluster serves every volume", PATIENCE)
+        wait_until(is_serving, "the cluster serves every volume", self.patience)
 
     def move(self, volume: str, node: Node) -> None:
         former = self.owner(volume)
@@ -210,6 +223,9 @@ class Cluster:
 
     def install(self) -> None:
         self.make_volumes()
+        self.start()
+
+    def start(self) -> None:
         # Before the start, which spares the 20 s that an empty cluster waits for its first election.
         for node in self.nodes:
             node.run(f"""
@@ -224,7 +240,7 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def _room(directory: Path) -> Iterator[int]:
+def machine_room(directory: Path) -> Iterator[int]:
     script = f"""
         # Copies of other tests' mounts would keep their file systems alive.
         findmnt -rn -o TARGET | grep "^$TEMPORARY/" | sort -r | while read -r mount; do
@@ -255,7 +271,7 @@ def _loop_device(image: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _answering(path: Path, cluster: Cluster) -> Iterator[None]:
+def answering(path: Path, cluster: Cluster) -> Iterator[None]:
     def converse(connection: socket.socket, *_: object) -> None:
         if cluster.answer(*connection.recv(100).decode().split()):
             connection.sendall(b"done\n")
@@ -277,7 +293,7 @@ def powered_nodes(count: int = 3) -> Iterator[Cluster]:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fusionpy-cluster-")))
         (directory / "authkey").write_bytes(os.urandom(256))
         files.write(files.render(DEPLOY / "shared-disks.toml"), directory / "written")
-        write_programs(directory / "programs", directory / "room")
+        write_programs(directory / "programs", f"UNIX-CONNECT:{directory}/room")
         for volume in ADDRESSES:
             with (directory / volume).open("wb") as image:
                 image.truncate(2048 * MIB)
@@ -286,8 +302,8 @@ def powered_nodes(count: int = 3) -> Iterator[Cluster]:
             Node(number, {volume: stack.enter_context(_loop_device(directory / volume)) for volume in ADDRESSES})
             for number in range(1, count + 1)
         ]
-        cluster = Cluster(stack.enter_context(_room(directory)), packages, directory, nodes)
-        stack.enter_context(_answering(directory / "room", cluster))
+        cluster = Cluster(stack.enter_context(machine_room(directory)), packages, directory, nodes)
+        stack.enter_context(answering(directory / "room", cluster))
         for node in nodes:
             stack.callback(node.halt)
             cluster.boot(node)
