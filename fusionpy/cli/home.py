@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
+import msgspec
 
+from fusionpy.cli import node
 from fusionpy.cli.paths import absolute
 from fusionpy.cli.quota import working_in
 from fusionpy.cli.quota_report import figures
 from fusionpy.cli.tables import Columns, counted, size_text, table
-from fusionpy.config import Export, load_config
+from fusionpy.config import Config, Export, load_config
 from fusionpy.doctor.servers import INSTALLED_FILE
 from fusionpy.errors import printable
 from fusionpy.exports.homes.administration import Administration, Home, Obstacle, Step
@@ -34,7 +36,9 @@ _OPTIONS = (
     click.option("--column", metavar="NAME", help="The heading or number of the roster's logins or addresses."),
     click.option("--domain", "domains", metavar="DOMAIN", multiple=True, help="Its addresses begin with the login."),
     click.option("--export", metavar="PATH", help="The export, if several have homes."),
-    click.option("--config", metavar="FILE", default=str(INSTALLED_FILE), show_default=True, help="The settings."),
+    click.option(
+        "--config", metavar="FILE", help=f"The settings.  [default: those of this node's volumes, or {INSTALLED_FILE}]"
+    ),
 )
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 _COLUMNS: Columns = {
@@ -56,7 +60,7 @@ class _Selection:
     column: str | None
     domains: tuple[str, ...]
     export: str | None
-    config: str
+    config: str | None
 
     def __post_init__(self) -> None:
         if self.roster is None and (self.column is not None or self.domains):
@@ -146,18 +150,29 @@ def _run(name: str, step: Step) -> None:
 
 
 def _export_of(selection: _Selection) -> Export:
-    config = load_config(Path(selection.config))
-    exports = [export for export in config.exports if export.homes]
+    source, configs = _settings(selection.config)
+    exports = [export for config in configs for export in config.exports if export.homes]
     if not exports:
-        raise click.ClickException(f"no export in {selection.config} has homes = true; add that, or give --config")
+        raise click.ClickException(f"no export in {source} has homes = true; add that, or give --config")
     paths = ", ".join(export.path for export in exports)
     if selection.export is not None:
         exports = [export for export in exports if export.path == absolute("--export", selection.export)]
     if len(exports) != 1:
         raise click.UsageError(f"give --export with one of the exports that have homes: {paths}")
-    if is_awaited(exports[0], config):
+    if any(is_awaited(exports[0], config) for config in configs if exports[0] in config.exports):
         raise click.ClickException(f"the volume of {exports[0].path} is not mounted; mount it")
     return exports[0]
+
+
+def _settings(file: str | None) -> tuple[str, list[Config]]:
+    """After where they are from."""
+    if file is not None or not node.volumes():
+        path = Path(INSTALLED_FILE if file is None else file)
+        return str(path), [load_config(path)]
+    answers = node.tell_all(None, "access.settings", {})
+    if failures := node.failures(answers):
+        raise click.ClickException(failures[0])
+    return "this node's volumes", [msgspec.convert(answer["result"], Config) for answer in answers]
 
 
 @contextlib.contextmanager

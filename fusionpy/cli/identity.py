@@ -2,7 +2,7 @@
 
 import click
 
-from fusionpy.cli.control import ask, state_dir_option
+from fusionpy.cli.node import Answer, one_server_option, report_each, tell_all
 
 
 @click.group(no_args_is_help=False)
@@ -11,11 +11,15 @@ def identity() -> None:
 
 
 @identity.command()
-@state_dir_option
-def flush(state_dir: str) -> None:
+@one_server_option
+def flush(state_dir: str | None) -> int:
     """Forget all cached users and groups.
 
     SSSD and winbind have caches of their own; empty those first.
     """
-    count = ask(state_dir, "identity.flush", {})["entries"]
-    click.echo(f"Forgot {count} {'entry' if count == 1 else 'entries'}.")
+
+    def lines_of(answer: Answer) -> list[str]:
+        count = answer["result"]["entries"]
+        return [f"Forgot {count} {'entry' if count == 1 else 'entries'}."]
+
+    return report_each(state_dir, tell_all(state_dir, "identity.flush", {}), lines_of)

@@ -1,15 +1,16 @@
-"""`fusionpy limit`: shows and changes the limits of a running server."""
+"""`fusionpy limit`: shows and changes the limits of the servers on this node."""
 
 import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 
-from fusionpy.cli.control import ask, state_dir_option
+from fusionpy.cli.control import ask
+from fusionpy.cli.node import Answer, ask_all, is_for_volumes, one_server_option, report, report_each, rows_of, tell_all
 from fusionpy.config.limits import SCOPES, Limit
 from fusionpy.config.units import seconds_in
 from fusionpy.errors import printable
@@ -17,9 +18,11 @@ from fusionpy.errors import printable
 _MIB = 1 << 20
 _WORDS_FOR_NONE = ("none", "never", "unlimited")
 _LONGEST_SECONDS = 100 * 365 * 86400
+# How a server says that a change is about an export or a limit that it does not have.
+_NOT_ITS_OWN = ("is not an export;", "has no limit of its own;", "no command has changed")
 
 
-def _subject_options(command: Callable[..., None]) -> Callable[..., None]:
+def _subject_options(command: Callable[..., int]) -> Callable[..., int]:
     for name, metavar, text in (
         ("--export", "PATH", "All use of this export, or '*' for each export."),
         ("--client", "CIDR", "Each machine in this network, or '*' for each machine."),
@@ -53,17 +56,16 @@ def limit() -> None:
 
 @limit.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@state_dir_option
-def list_(as_json: bool, state_dir: str) -> None:
+@one_server_option
+def list_(as_json: bool, state_dir: str | None) -> int:
     """Show the limits, where each comes from and when it ends."""
-    entries = ask(state_dir, "limit.list", {})
-    if as_json:
-        click.echo(json.dumps(entries))
-        return
-    lines = [_describe(entry) for entry in entries] or ["There are no limits."]
-    for cause, tables in ask(state_dir, "limit.unused", {}).items():
-        lines += [f"{_subject(table)}: {_terms(table)} (from the file; not in force: {cause})" for table in tables]
-    click.echo("\n".join(lines))
+    answers = ask_all(state_dir, "limit.list", {}, ask=_ask_for_list)
+    if not as_json:
+        return report_each(state_dir, answers, _list_lines)
+    has_volumes = is_for_volumes(state_dir, answers)
+    return report(
+        answers, False, lambda all_: [json.dumps(rows_of(all_, "limits") if has_volumes else all_[0]["limits"])]
+    )
 
 
 @limit.command("set")
@@ -72,8 +74,8 @@ def list_(as_json: bool, state_dir: str) -> None:
 @click.option("--operations", metavar="N", callback=_read_count, help="Calls a second, or 'none'.")
 @click.option("--for", "end", metavar="TIME", callback=_read_end, help="End it after this long, such as 2h or 14d.")
 @click.option("--until", metavar="DATE", help="End it at this time, or when this date begins, or 'never'.")
-@state_dir_option
-def set_(state_dir: str, end: datetime | None, **settings: Any) -> None:
+@one_server_option
+def set_(state_dir: str | None, end: datetime | None, **settings: Any) -> int:
     """Add or change one limit.
 
     A rate or an end that is not given stays as it is. With none of them, the subject is exempt from wider limits.
@@ -81,26 +83,46 @@ def set_(state_dir: str, end: datetime | None, **settings: Any) -> None:
     """
     if end and settings["until"] is not None:
         raise click.UsageError("give --for or --until, not both")
-    click.echo(_describe(ask(state_dir, "limit.set", _checked(settings | ({"until": end} if end else {})))))
+    return _change(state_dir, "limit.set", _checked(settings | ({"until": end} if end else {})))
 
 
 @limit.command()
 @_subject_options
-@state_dir_option
-def clear(state_dir: str, **subject: Any) -> None:
+@one_server_option
+def clear(state_dir: str | None, **subject: Any) -> int:
     """Remove one limit, even if it is from the settings file."""
-    ask(state_dir, "limit.clear", _checked(subject))
+    return _change(state_dir, "limit.clear", _checked(subject))
 
 
 @limit.command()
 @_subject_options
 @click.option("--all", "is_for_all", is_flag=True, help="Every limit.")
-@state_dir_option
-def reset(state_dir: str, is_for_all: bool, **subject: Any) -> None:
+@one_server_option
+def reset(state_dir: str | None, is_for_all: bool, **subject: Any) -> int:
     """Undo set and clear, so that the settings file applies again."""
     if is_for_all and any(value is not None for value in subject.values()):
         raise click.UsageError("give --all or one subject, not both")
-    ask(state_dir, "limit.reset", {} if is_for_all else _checked(subject))
+    return _change(state_dir, "limit.reset", {} if is_for_all else _checked(subject))
+
+
+def _ask_for_list(state_dir: str, command: str, arguments: Mapping[str, object]) -> Answer:
+    return {"limits": ask(state_dir, command, arguments), "unused": ask(state_dir, "limit.unused", {})}
+
+
+def _list_lines(answer: Answer) -> list[str]:
+    lines = [_describe(entry) for entry in answer["limits"]] or ["There are no limits."]
+    for cause, tables in answer["unused"].items():
+        lines += [f"{_subject(table)}: {_terms(table)} (from the file; not in force: {cause})" for table in tables]
+    return lines
+
+
+def _change(state_dir: str | None, command: str, arguments: dict[str, Any]) -> int:
+    """Of a node's servers, it is enough if one has what the change is about."""
+    answers = tell_all(state_dir, command, arguments)
+    concerned = [answer for answer in answers if not any(words in (answer["error"] or "") for words in _NOT_ITS_OWN)]
+    return report_each(
+        state_dir, concerned or answers, lambda each: [_describe(each["result"])] if each["result"] else []
+    )
 
 
 def _is_none(value: object) -> bool:

@@ -20,15 +20,22 @@ from fusionpy.errors import printable
 VOLUMES = "/run/fusionpy/volumes"
 # On top of the time that a command is meant to take.
 _TIMEOUT_SECONDS = 10
+# A change may wait for the name service and the disk.
+_CHANGE_SECONDS = 50
 
 # A server's result, after the keys `volume`, `state_dir` and `error`. With an error it has no others.
 Answer = dict[str, Any]
 
 
+one_server_option = click.option(
+    "--state-dir",
+    metavar="DIR",
+    help=f"Ask only the server with this state directory, not that of {DEFAULT_STATE_DIR} and this node's volumes.",
+)
+
+
 def node_options(command: Callable[..., int]) -> Callable[..., int]:
-    command = click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
-    text = f"Ask only the server with this state directory, not that of {DEFAULT_STATE_DIR} and this node's volumes."
-    return click.option("--state-dir", metavar="DIR", help=text)(command)
+    return one_server_option(click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command))
 
 
 def volumes() -> dict[str, str]:
@@ -54,8 +61,12 @@ def ask_all(
     arguments: Mapping[str, object],
     seconds: float = 0,
     ask: Callable[[str, str, Mapping[str, object]], Any] = ask,
+    may_be_idle: bool = False,
 ) -> list[Answer]:
-    """There is always at least one answer. `seconds` is how long the command may take on a server that is well."""
+    """`seconds` is how long the command may take on a server that is well.
+
+    There is at least one answer, unless the host `may_be_idle` and runs no server.
+    """
     try:
         names = {directory: name for name, directory in volumes().items()}
     except click.ClickException:
@@ -63,7 +74,7 @@ def ask_all(
             raise
         names = {}
     directories = [absolute("--state-dir", state_dir)] if state_dir is not None else [*names]
-    is_default_optional = state_dir is None and bool(names) and DEFAULT_STATE_DIR not in names
+    is_default_optional = state_dir is None and (bool(names) or may_be_idle) and DEFAULT_STATE_DIR not in names
     if state_dir is None and DEFAULT_STATE_DIR not in names:
         directories.insert(0, DEFAULT_STATE_DIR)
     futures = [start_thread("ask", functools.partial(ask, each, command, arguments)) for each in directories]
@@ -82,6 +93,27 @@ def ask_all(
             answer["error"] = printable(error.message)
         answers.append(answer)
     return answers
+
+
+def tell_all(state_dir: str | None, command: str, arguments: Mapping[str, object]) -> list[Answer]:
+    """For a command whose result may be of any type. That is each answer's `result`."""
+    return ask_all(state_dir, command, arguments, _CHANGE_SECONDS, lambda *question: {"result": ask(*question)})
+
+
+def is_for_volumes(state_dir: str | None, answers: Sequence[Answer]) -> bool:
+    """Otherwise there is one answer, and whoever asked knows whose it is."""
+    return state_dir is None and any(answer["volume"] for answer in answers)
+
+
+def report_each(state_dir: str | None, answers: Sequence[Answer], lines_of: Callable[[Answer], list[str]]) -> int:
+    """As `report`, with each line after its volume's name."""
+
+    def prefix(answer: Answer) -> str:
+        return f"Volume {answer['volume']}: " if is_for_volumes(state_dir, [answer]) else ""
+
+    return report(
+        answers, False, lambda answered: [prefix(each) + line for each in answered for line in lines_of(each)]
+    )
 
 
 def report(

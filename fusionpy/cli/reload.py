@@ -4,15 +4,20 @@ import json
 
 import click
 
-from fusionpy.cli.control import ask, state_dir_option
+from fusionpy.cli.node import is_for_volumes, node_options, report, report_each, tell_all
 from fusionpy.errors import printable
 from fusionpy.server.reloading import Changes
 
 
 @click.command()
-@state_dir_option
-@click.option("--json", "as_json", is_flag=True, help="Print what changed as JSON.")
-def reload(state_dir: str, as_json: bool) -> None:
-    """Have the server read its file again. If that has a fault, nothing changes."""
-    changes = ask(state_dir, "reload", {})
-    click.echo(json.dumps(changes) if as_json else printable(f"Reloaded: {Changes(**changes)}."))
+@node_options
+def reload(state_dir: str | None, as_json: bool) -> int:
+    """Have each server on this node read its file again. One whose file has a fault changes nothing."""
+    answers = tell_all(state_dir, "reload", {})
+    if as_json and is_for_volumes(state_dir, answers):
+        for answer in answers:
+            answer |= answer.pop("result", {})
+        return report(answers, True, lambda _: [])
+    if as_json:
+        return report_each(state_dir, answers, lambda answer: [json.dumps(answer["result"])])
+    return report_each(state_dir, answers, lambda answer: [printable(f"Reloaded: {Changes(**answer['result'])}.")])
