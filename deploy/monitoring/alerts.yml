@@ -26,6 +26,22 @@ groups:
           summary: "{{ $labels.path }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free"
           description: "fusionpy top shows who is writing, and fusionpy quota who holds the space."
 
+      - alert: FusionpyReplicaLost
+        expr: fusionpy_replicas{state=~"cut_off|disk_failed"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A volume of the host of {{ $labels.instance }} has only one working replica ({{ $labels.state }})"
+          description: "It cannot fail over. fusionpy status on either host gives the cause and the remedy."
+
+      - alert: FusionpyReplicaBehind
+        expr: fusionpy_replicas{state="behind"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica of a volume of the host of {{ $labels.instance }} is still catching up"
+          description: "Its volume cannot fail over until it has. fusionpy status shows how much is left."
+
       - alert: FusionpySnapshotMissed
         expr: fusionpy_snapshot_missed == 1
         for: 1m

@@ -12,6 +12,7 @@ from fusionpy._native.observe.counters import BUCKET_BOUNDS, Summary
 from fusionpy.admin.status import delegations_by_kind, describe_pools
 from fusionpy.admin.usage import UsageRecorder
 from fusionpy.admin.view import TRANSPORT_NAMES, View, as_text
+from fusionpy.cluster import replicas
 from fusionpy.identity.accounts import NO_ID
 from fusionpy.xdr.constants import Op, Status
 
@@ -99,6 +100,7 @@ class ServerCollector(Collector):
         yield _durations(summary)
         yield from self._network()
         yield from self._snapshots()
+        yield from _replicas()
         yield from _pools(describe_pools(counters))
         yield from _health((self._last_health() or {}).get("checks", ()))
         by_kind = _labelled(delegations_by_kind(counters))
@@ -163,6 +165,16 @@ def _users(usage: UsageRecorder) -> Iterator[Metric]:
     for index, (name, text) in enumerate(_USER_COUNTERS):
         yield _counter(name, text, "uid user", ((labels, figures[index]) for labels, figures in users))
     yield _gauge("usage_failing", "1 while usage cannot be stored.", "", [((), bool(usage.failure))])
+
+
+def _replicas() -> Iterator[Metric]:
+    """All of the host's, since a host that serves nothing has no metrics and its peer must speak for it."""
+    found = replicas.running().values()
+    states = [state for state in replicas.State if state is not replicas.State.STOPPED]
+    counts = (([state], sum(each.state is state for each in found)) for state in states)
+    yield _gauge("replicas", "This host's DRBD devices, by their state.", "state", counts)
+    lag = sum(each.out_of_sync_bytes for each in found)
+    yield _gauge("replica_out_of_sync_bytes", "What their replicas are known to lack.", "", [((), lag)])
 
 
 def _durations(summary: Summary) -> Metric:

@@ -6,9 +6,11 @@ from typing import Any
 import click
 
 from fusionpy.admin.health import DEFAULT_SECONDS
+from fusionpy.admin.view import as_text
 from fusionpy.cli.control import Seconds
 from fusionpy.cli.node import Answer, ask_all, node_options, report, rows_of
 from fusionpy.cli.tables import Columns, Row, counted, duration_text, latency_text, size_text, table
+from fusionpy.cluster import replicas
 from fusionpy.exports.summary import access_lines
 from fusionpy.rpc.listeners import bracketed
 
@@ -25,8 +27,17 @@ _CHECKS: Columns = {
 @click.command()
 @node_options
 def status(state_dir: str | None, as_json: bool) -> int:
-    """Show transports, who is admitted to each export, pools and the grace period."""
-    return report(ask_all(state_dir, "status", {}), as_json, _status_lines)
+    """Show transports, who is admitted to each export, pools, the grace period and replicas."""
+    try:
+        mirrored = replicas.of_volumes() if state_dir is None else []
+    except OSError as error:
+        raise click.ClickException(f"cannot read {error.filename}: {error.strerror}; try sudo") from None
+    rows = [_replica_row(volume, replica) for volume, replica in mirrored]
+    answers = ask_all(state_dir, "status", {}, may_be_idle=bool(rows))
+    exit_status = report(answers, as_json, _status_lines, **({"replicas": rows} if rows else {}))
+    if rows and not as_json:
+        click.echo("\n".join(["" if answers else "This host serves no volume now.", *_replica_lines(rows)]).encode())
+    return exit_status
 
 
 @click.command()
@@ -44,6 +55,19 @@ def health(timeout: float, state_dir: str | None, as_json: bool) -> int:
 
     report(answers, as_json, lines_of, healthy=is_healthy)
     return int(not is_healthy)
+
+
+def _replica_row(volume: str, replica: replicas.Replica) -> Row:
+    text, remedy = replica.describe(as_text(volume))
+    return {"volume": as_text(volume), "state": replica.state, "text": text, "remedy": remedy, **replica._asdict()}
+
+
+def _replica_lines(rows: list[Row]) -> Iterator[str]:
+    yield "Replicas"
+    for row in rows:
+        yield f"  {'PROBLEM' if row['remedy'] else 'ok':<11}volume {row['volume']} ({row['device']}): {row['text']}"
+        if row["remedy"]:
+            yield f"  {'':<11}{row['remedy']}"
 
 
 def _directory_text(row: Row) -> str:

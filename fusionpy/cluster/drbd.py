@@ -3,8 +3,8 @@
 import secrets
 
 from fusionpy.cluster.description import Description, Host, Volume, device_on
+from fusionpy.cluster.replicas import RESOURCE_PREFIX
 
-RESOURCE_PREFIX = "fusionpy-"
 _FIRST_PORT = 7788
 _FIRST_STATE_MINOR = 100
 _SLOWEST_DISK_SECONDS = 30
@@ -49,6 +49,8 @@ resource "{resource_of(volume)}" {{
     }}
     handlers {{
         fence-peer "/usr/lib/drbd/crm-fence-peer.sh";
+        after-resync-target "/usr/lib/drbd/crm-unfence-peer.sh";
+        # For a link that returns with nothing to copy. Pacemaker's monitor calls it.
         unfence-peer "/usr/lib/drbd/crm-unfence-peer.sh";
     }}
 {hosts}}}

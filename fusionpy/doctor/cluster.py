@@ -1,19 +1,22 @@
-"""Whether a Pacemaker cluster can fence its nodes. One that cannot may mount a volume twice, which destroys it."""
+"""Whether a cluster's replicas are whole, and whether it can fence its nodes, or else may mount a volume twice."""
 
 import re
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
+from fusionpy.cluster import replicas
 from fusionpy.doctor.findings import Check, Finding
 from fusionpy.doctor.host import Host, NoAnswer
 
 _CHECK = Check("cluster.fencing", "Pacemaker")
+_REPLICA = "cluster.replica"
 _FALSE = ("false", "no", "n", "off", "0")
 _ADD_DEVICE = "add a fence device (a stonith resource) that covers every node; see docs/cluster.md"
 
 
 def examine(host: Host, has_volumes: bool) -> Iterator[Finding]:
     """Says nothing of a host that is in no cluster."""
+    yield from _examine_replicas(host)
     if not (has_volumes or host.tool("cibadmin")):
         return
     try:
@@ -22,6 +25,21 @@ def examine(host: Host, has_volumes: bool) -> Iterator[Finding]:
         yield _CHECK.unchecked(f"fencing is not known: {error}", "on a cluster's node, start Pacemaker and use sudo")
     else:
         yield _check_fencing(cib)
+
+
+def _examine_replicas(host: Host) -> Iterator[Finding]:
+    try:
+        found = replicas.of_volumes(host.root)
+    except OSError as error:
+        yield Check(_REPLICA, "DRBD").unchecked(f"cannot read {error.filename}: {error.strerror}", "use sudo")
+        return
+    for volume, replica in found:
+        check = Check(_REPLICA, f"replica of volume {volume} ({replica.device})")
+        text, remedy = replica.describe(volume)
+        if remedy is None:
+            yield check.ok(text)
+        else:
+            yield (check.warning if replica.state is replicas.State.BEHIND else check.problem)(text, remedy)
 
 
 def _check_fencing(cib: ElementTree.Element) -> Finding:

@@ -50,11 +50,16 @@ tests:
       - {series: 'fusionpy_snapshots_dropped_total{instance="ill"}', values: 0x10 1x20}
       - {series: 'fusionpy_usage_failing{instance="well"}', values: 0x30}
       - {series: 'fusionpy_usage_failing{instance="ill"}', values: 1x30}
+      - {series: 'fusionpy_replicas{instance="well", state="ok"}', values: 2x30}
+      - {series: 'fusionpy_replicas{instance="well", state="behind"}', values: 0x25 1x5}
+      - {series: 'fusionpy_replicas{instance="well", state="cut_off"}', values: 0x30}
+      - {series: 'fusionpy_replicas{instance="ill", state="behind"}', values: 1x30}
+      - {series: 'fusionpy_replicas{instance="ill", state="cut_off"}', values: 1x30}
     promql_expr_test:
       - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
         exp_samples:
-          - {labels: '{instance="ill"}', value: 16}
+          - {labels: '{instance="ill"}', value: 18}
 
   # The audit log's disk: one that fills fast but is still half free, one that fills slowly, and one that hangs.
   - interval: 1m
