@@ -70,26 +70,26 @@ INIT = f"{AGENT}\nexit\n"
 
 
 @contextlib.contextmanager
-def boot(image: Image, init: str = INIT, hardware: Sequence[str] = ()) -> Iterator[Guest]:
-    """`init` is the script that goes on as process 1. It must see that AGENT runs. `hardware` is more for QEMU.
+def boot(image: Image, init: str = INIT, hardware: Sequence[str] = (), launcher: Sequence[str] = ()) -> Iterator[Guest]:
+    """`init` is the script that goes on as process 1. It must see that AGENT runs.
 
-    Leaving it cuts the power.
+    `launcher` comes before QEMU's command line, and `hardware` after it. Leaving this cuts the power.
     """
     for directory in ("fusionpy", "tests/support"):
         compileall.compile_dir(CHECKOUT / directory, quiet=2)
     with contextlib.ExitStack() as running:
         try:
-            guest = running.enter_context(_boot_once(image, init, hardware))
+            guest = running.enter_context(_boot_once(image, init, hardware, launcher))
         except GuestError as error:
             # Rarely, one emulated core runs a stale breakpoint while the booting kernel patches its own code.
             if "Oops: int3" not in str(error):
                 raise
-            guest = running.enter_context(_boot_once(image, init, hardware))
+            guest = running.enter_context(_boot_once(image, init, hardware, launcher))
         yield guest
 
 
 @contextlib.contextmanager
-def _boot_once(image: Image, init: str, hardware: Sequence[str]) -> Iterator[Guest]:
+def _boot_once(image: Image, init: str, hardware: Sequence[str], launcher: Sequence[str]) -> Iterator[Guest]:
     with tempfile.TemporaryDirectory(prefix="fusionpy-guest-") as name:
         directory = Path(name)
         (directory / "shared").mkdir()
@@ -101,7 +101,7 @@ def _boot_once(image: Image, init: str, hardware: Sequence[str]) -> Iterator[Gue
         host_end, guest_end = socket.socketpair()
         with guest_end, (directory / "console").open("wb") as console:
             emulator = subprocess.Popen(
-                [*_command(image, directory, guest_end.fileno()), *hardware],
+                [*launcher, *_command(image, directory, guest_end.fileno()), *hardware],
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,

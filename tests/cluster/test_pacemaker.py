@@ -2,18 +2,20 @@
 
 import functools
 import json
+import time
 
 import pytest
 from support.client.constants import Status
 from support.client.nfs import Client
-from support.client.ops import guarded
+from support.client.ops import guarded, write
 from support.client.ops import open as open_file
 from support.client.rpc import ALICE, Disconnected
 from support.cluster.node import PATIENCE
-from support.cluster.pacemaker import ADDRESSES, ROOM_ADDRESS, export_of, running_cluster
+from support.cluster.pacemaker import ADDRESSES, PROBE_ADDRESS, ROOM_ADDRESS, export_of, running_cluster
 from support.guest.clients import wait_until
 
 AUDIT_HAS_GAP = 4
+ADDRESS_MONITOR_SECONDS = 31
 ROLE_OF_FENCE_2 = "crm_resource --resource fence-node2 --meta --set-parameter target-role"
 
 pytestmark = pytest.mark.timeout(900)
@@ -124,18 +126,79 @@ def test_commands_cover_all_volumes_of_a_node(cluster, client_of):
         assert [(server["volume"], server["error"]) for server in servers] == [("a", None), ("b", None)]
     opens = node.run("fusionpy opens").stdout
     assert all(f"{export_of(volume)}/open-in-{volume}" in opens for volume in ADDRESSES), opens
+    assert [line[:18] for line in node.run("fusionpy reload").stdout.splitlines()] == [
+        "Volume a: Reloaded",
+        "Volume b: Reloaded",
+    ]
+    node.run("fusionpy config check /srv/a/fusionpy.toml")
 
 
-def test_rules_and_limits_are_each_volumes_own_and_move_with_it(cluster, client_of):
-    node = cluster.owner("a")
+def test_node_that_loses_only_the_clients_network_gives_up_its_volume(cluster, client_of):
+    client, node, other = client_of("a"), cluster.owner("a"), cluster.owner("b")
+    file = client.create(client.handle(export_of("a")), "before-the-cut")
+    cluster.unplug(node, "clients")
+    try:
+        cluster.wait_for_takeover("a", node)
+    finally:
+        cluster.plug(node, "clients")
+    client.come_back()
+    assert client.attribute(file.handle, "size") == 0
+    assert (cluster.owner("b"), cluster.fenced, cluster.failures()) == (other, [], [])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("loss", ["probe", "links"])
+def test_nothing_stops_or_moves_when_all_nodes_lose_the_probe(cluster, loss):
+    def wait_until_all_reach(count):
+        def values():
+            return [each.get("value") for each in cluster.status().iterfind(".//attribute[@name='client-network']")]
+
+        wait_until(lambda: values() == [str(count)] * len(cluster.nodes), "Pacemaker knows", PATIENCE)
+        cluster.settle()
+
+    def switch(is_on):
+        if loss == "probe":
+            cluster.in_room(f"ip address {'add' if is_on else 'delete'} {PROBE_ADDRESS}/24 dev clients")
+        else:
+            for node in cluster.nodes:
+                node.run(f"ip link set clients {'up' if is_on else 'down'}")
+
+    def servers():
+        return [cluster.owner(name).run(f"hostname; cat /run/fusionpy/agent/{name}.json").stdout for name in ADDRESSES]
+
+    wait_until_all_reach(1)
+    before = servers()
+    switch(is_on=False)
+    wait_until_all_reach(0)
+    time.sleep(ADDRESS_MONITOR_SECONDS)
+    switch(is_on=True)
+    wait_until_all_reach(1)
+    assert (servers(), cluster.fenced, cluster.failures()) == (before, [], [])
+
+
+def test_rules_limits_snapshots_and_usage_are_each_volumes_own_and_move_with_it(cluster, client_of):
+    node, user = cluster.owner("a"), client_of("a")
+    user.on(user.create(user.handle(export_of("a")), "saved").handle, write(0, b"12345")).checked()
+    # The lock keeps a scheduled snapshot and a command's from ending before the move.
     node.run("""
+        fusionpy snapshot create /srv/a/data --name kept
+        rm /srv/a/data/saved
+        flock /srv/a/data/.fusionpy-snapshots/directories sleep infinity &>/dev/null &
+        fusionpy snapshot create /srv/a/data &>/run/snapshot.log &
         cp /srv/a/fusionpy.toml /srv/a/original.toml
-        sed -i 's/^audit = .*/&\\nread_only = true/' /srv/a/fusionpy.toml
+        sed -i 's/^audit = .*/&\\nread_only = true\\nsnapshots = {hourly = 1}/' /srv/a/fusionpy.toml
         printf '[[limit]]\\nuser = "*"\\noperations = 5000\\n' >>/srv/a/fusionpy.toml
         fusionpy reload --state-dir /srv/a/state
         fusionpy limit set --group 5000 --operations 6000 --state-dir /srv/a/state
     """)
+    are_running = "grep -q waiting /run/snapshot.log && pgrep -f 'fusionpy.snapshots.job[s]'"
+    wait_until(lambda: node.run(are_running, check=False).returncode == 0, "both snapshots have begun", PATIENCE)
     cluster.move("a", cluster.spare())
+    assert (cluster.fenced, cluster.failures()) == ([], [])
+    cluster.owner("a").run("fusionpy snapshot restore /srv/a/data kept saved")
+    assert cluster.owner("a").run("cat /srv/a/data/saved").stdout == "12345"
+    (usage,) = json.loads(cluster.owner("a").run("fusionpy usage --json").stdout)["servers"]
+    assert usage["total"]["written_bytes"] == 5
     for volume, status, rates in (("a", Status.ROFS, [5000, 6000]), ("b", Status.OK, [])):
         client = client_of(volume)
         assert client.on(client.handle(export_of(volume)), open_file("ruled", how=guarded())).status == status

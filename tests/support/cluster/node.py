@@ -60,9 +60,10 @@ INSTALL = """
 
     cp -r $SHARED/written $EXAMPLE
     cp $EXAMPLE/corosync.conf $SHARED/authkey /etc/corosync
-    install -D $DEPLOY/server $AGENT
+    ln -s $RELEASE /run/release
+    install -D $RELEASE/deploy/cluster/server $AGENT
     install $SHARED/programs/* /usr/sbin
-    nft -f $DEPLOY/fusionpy.nft
+    nft -f $RELEASE/deploy/cluster/fusionpy.nft
 """
 _BOOT = f"""
     mount -t tmpfs -o mode=755 run /run
@@ -78,7 +79,7 @@ def write_programs(directory: Path, machine_room: str) -> None:
     """The programs that a node gets from the tests. Some report to `machine_room`, which is an address for socat."""
     ask = f"socat -t {PATIENCE} - {shlex.quote(machine_room)} | grep -qx done"
     programs = {
-        "fusionpy": f'PYTHONPATH={shlex.quote(str(CHECKOUT))} exec {shlex.quote(sys.executable)} -P -m fusionpy "$@"',
+        "fusionpy": f'PYTHONPATH=$(readlink /run/release) exec {shlex.quote(sys.executable)} -P -m fusionpy "$@"',
         # Stands in for the management controllers. It sends nothing to their addresses.
         "fence_ipmilan": f"""
             while IFS== read -r key value; do
@@ -123,6 +124,8 @@ class Node:
         self.number = number
         self.name = f"node{number}"
         self.disks = disks
+        self.release = CHECKOUT
+        """The built checkout whose server and agent it gets at its next boot."""
         self._holder: subprocess.Popen | None = None
         self._drop = ",".join(f"-{name}" for name in DROPPED_CAPABILITIES)
 
@@ -136,7 +139,7 @@ class Node:
     def boot(self, enter_room: list[str], packages: Path, shared: Path) -> None:
         disks = " ".join(f"{volume}={device}" for volume, device in self.disks.items())
         settings = {"NAME": self.name, "PACKAGES": packages, "SHARED": shared, "DISKS": disks}
-        settings |= {"DEPLOY": DEPLOY, "EXAMPLE": EXAMPLE, "AGENT": AGENT, "DROP": self._drop}
+        settings |= {"RELEASE": self.release, "EXAMPLE": EXAMPLE, "AGENT": AGENT, "DROP": self._drop}
         namespaces = ["unshare", "-n", "-m", "-u", "-i", "-p", "--kill-child", "--mount-proc"]
         self._holder = subprocess.Popen(
             [*enter_room, "setpriv", "--bounding-set", "-sys_boot", *namespaces, "bash", "-e", "-c", _BOOT],

@@ -9,6 +9,7 @@ import ctypes
 import os
 import platform
 import re
+import shutil
 import socket
 import socketserver
 import subprocess
@@ -285,14 +286,16 @@ def answering(path: Path, cluster: Cluster) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def powered_nodes(count: int = 3) -> Iterator[Cluster]:
-    """Booted nodes with blank disks, which run nothing yet."""
+def powered_nodes(count: int = 3, release: Path = CHECKOUT, hand_edited: Path | None = None) -> Iterator[Cluster]:
+    """Booted nodes with blank disks, which run nothing yet. `hand_edited` has files to use instead of written ones."""
     with skipped_without("Pacemaker"):
         packages = unpack(*PACKAGES)
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fusionpy-cluster-")))
         (directory / "authkey").write_bytes(os.urandom(256))
         files.write(files.render(DEPLOY / "shared-disks.toml"), directory / "written")
+        if hand_edited:
+            shutil.copytree(hand_edited, directory / "written", dirs_exist_ok=True)
         write_programs(directory / "programs", f"UNIX-CONNECT:{directory}/room")
         for volume in ADDRESSES:
             with (directory / volume).open("wb") as image:
@@ -306,6 +309,7 @@ def powered_nodes(count: int = 3) -> Iterator[Cluster]:
         stack.enter_context(answering(directory / "room", cluster))
         for node in nodes:
             stack.callback(node.halt)
+            node.release = release
             cluster.boot(node)
         try:
             yield cluster

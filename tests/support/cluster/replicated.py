@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from guest.image import Image, prepare_image
 from guest.packages import unpack
 from guest.shell import GuestError, Job
 from support.client.constants import MIB
-from support.cluster.node import AGENT, DEPLOY, EXAMPLE, INSTALL, OVERLAY_PACKAGES, Node, run_script, write_programs
+from support.cluster.node import AGENT, EXAMPLE, INSTALL, OVERLAY_PACKAGES, Node, run_script, write_programs
 from support.cluster.pacemaker import PACKAGES, SWITCHES, Cluster, answering, machine_room
 from support.guest import writers
 from support.guest.clients import wait_until
@@ -21,7 +22,7 @@ from support.suites import skipped_without
 
 NETWORKS = SWITCHES | {"replication": "10.10.3", "power": "10.10.2"}
 # In MiB.
-DISKS = {"volume-a": 512, "volume-b": 512, "metadata-a": 8, "state-a": 320}
+DISKS = {"volume-a": 400, "volume-b": 512, "metadata-a": 8, "state-a": 320}
 _ROOM = "10.10.2.200"
 _PATIENCE = 400
 
@@ -43,9 +44,12 @@ class GuestNode(Node):
             hardware += ["-drive", f"file={shared}/{self}-{disk},format=raw,if=virtio,cache=unsafe"]
         for index, network in enumerate(NETWORKS):
             hardware += ["-netdev", f"tap,id={network},ifname={network}{self.number},script=no,downscript=no"]
-            hardware += ["-device", f"virtio-net-pci,netdev={network},romfile=,mac=02:00:00:00:{self.number}:{index}"]
-        self._power = contextlib.ExitStack()
-        self.guest = self._power.enter_context(machine.boot(self._image, hardware=hardware))
+            address = f"02:00:00:00:0{self.number}:0{index}"
+            hardware += ["-device", f"virtio-net-pci,netdev={network},romfile=,mac={address}"]
+        power = contextlib.ExitStack()
+        # Linux shares the processors among sessions, and a host that starves looks like a dead one.
+        self.guest = power.enter_context(machine.boot(self._image, hardware=hardware, launcher=["setsid"]))
+        self._power = power
         cables = "; ".join(f"ip link set {network}{self.number} netns {room}" for network in NETWORKS)
         run_script(["nsenter", f"--net={self.guest.network}"], cables)
         cards = "".join(
@@ -53,7 +57,7 @@ class GuestNode(Node):
             for index, (network, prefix) in enumerate(NETWORKS.items(), 1)
         )
         self.run(f"""
-            NAME={self} PACKAGES={packages} SHARED=/run/room DEPLOY={DEPLOY} EXAMPLE={EXAMPLE} AGENT={AGENT}
+            NAME={self} PACKAGES={packages} SHARED=/run/room RELEASE={self.release} EXAMPLE={EXAMPLE} AGENT={AGENT}
             mkdir -p /run/room /run/lock /dev/mapper
             mount -t 9p -o trans=virtio room /run/room
             echo $NAME >/proc/sys/kernel/hostname
@@ -124,6 +128,12 @@ class ReplicatedCluster(Cluster):
         wait_until(are_equal, "the replicas are equal", self.patience)
 
 
+def _slowed(configuration: str) -> str:
+    """Under emulation, the monitors at their real pace would take all of a host's processor."""
+    longer = re.sub(r'interval="(\d+)s"', lambda found: f'interval="{int(found[1]) * 20}s"', configuration)
+    return longer.replace('"60s"', f'"{_PATIENCE}s"')
+
+
 def _write_reporters(programs: Path, room: str) -> None:
     """The room cannot look into a guest, so it is told before each mount and after each unmount."""
     ask = f"socat -t {_PATIENCE} - {room} | grep -qx done"
@@ -143,7 +153,8 @@ def powered_hosts(description: str) -> Iterator[ReplicatedCluster]:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fusionpy-cluster-")))
         (directory / "authkey").write_bytes(os.urandom(256))
         (directory / "cluster.toml").write_text(description)
-        files.write(files.render(directory / "cluster.toml"), directory / "written")
+        texts = files.render(directory / "cluster.toml")
+        files.write(texts | {"cib.xml": _slowed(texts["cib.xml"])}, directory / "written")
         write_programs(directory / "programs", f"TCP:{_ROOM}:623")
         _write_reporters(directory / "programs", f"TCP:{_ROOM}:623")
         nodes = [GuestNode(number, image) for number in (1, 2)]
