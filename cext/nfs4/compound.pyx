@@ -12,6 +12,8 @@ from fusionpy._native.nfs4.arguments cimport Decoder, arguments_of
 from fusionpy._native.nfs4.auditing cimport hold_for_record, note_result, require_log
 from fusionpy._native.nfs4.changes cimport clear_change, sync_after_batch
 from fusionpy._native.nfs4.context cimport NativeOperation, OperationFunction, examine_current
+from fusionpy._native.nfs4.failed_volumes cimport is_in_doubt, require_volume, screen_result, withhold_reply
+from fusionpy._native.nfs4.new_files cimport note_new_file
 from fusionpy._native.nfs4.policy cimport require_flavor_for_operation, require_like_exports
 from fusionpy._native.nfs4.routing cimport address_to_pool, check_route
 from fusionpy._native.nfs4.sessions cimport release_slot
@@ -186,6 +188,7 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     open_reply(request, True)
     if not compound.change.is_made:
         status = require_log(request, row.changes_files) or admit(request, row) or pacing
+        status = status or require_volume(request, row.changes_files)
     if compound.has_wrong_flavor:
         status = require_flavor_for_operation(request) or status
     if status == wire.STATUS_OK and row.is_front_end:
@@ -200,14 +203,24 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     return status
 
 
+cdef inline bint is_query(const Row* row, const Worker* worker) noexcept nogil:
+    """Whether the operation has changed nothing, and may have read the disk."""
+    cdef bint may_have_waited = row.is_front_end or worker.place not in (PROTOCOL_THREAD, COPY_POOL)
+    return may_have_waited and row.needs_file and not (row.changes_files or row.changes_state)
+
+
 cdef void record_result(Request* request, Worker* worker, int status) noexcept nogil:
     cdef Compound* compound = &request.compound
+    cdef const Row* row = row_of(compound)
     cdef size_t body_at = compound.result_at + RESULT_HEADER
     if request.reply.failed:
         status = too_big(compound)
         rewind(&request.reply, body_at)
-    status = note_result(request, worker, status, row_of(compound).changes_files)
-    if status and row_of(compound).failure_has_bitmap and request.reply.at == body_at:
+    status = screen_result(request, worker, status, row.changes_files, is_query(row, worker))
+    status = note_result(request, worker, status, row.changes_files)
+    if compound.change.created != NULL:
+        note_new_file(compound.change.created)
+    if status and row.failure_has_bitmap and request.reply.at == body_at:
         open_reply(request, False)
         put32(&request.reply, 0)
     patch32(&request.reply, body_at - 4, status)
@@ -215,7 +228,7 @@ cdef void record_result(Request* request, Worker* worker, int status) noexcept n
     end_operation(compound)
     if compound.opcode < OPCODE_LIMIT:
         add_to_own(&worker.operations[compound.opcode], 1)
-    if status or row_of(compound).needs_file:
+    if status or row.needs_file:
         note_operation(request, worker, status)
 
 
@@ -255,8 +268,12 @@ cdef void finish(Job* job, Worker* worker) noexcept nogil:
     end_usage(request, worker)
     release_file(compound.current.file)
     release_file(compound.saved.file)
+    cdef bint is_withheld = is_in_doubt(request)
     release_slot(request)
-    protect_and_send(job, worker)
+    if is_withheld:
+        run_at_home(request, worker, withhold_reply)
+    else:
+        protect_and_send(job, worker)
 
 
 cdef void retry_with_buffer(Job* job, Worker* worker) noexcept nogil:

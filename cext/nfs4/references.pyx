@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 
 cimport wire
 from fusionpy._native.nfs4.stateids cimport open_behind
-from fusionpy._native.state.clients cimport has_room, new_client, release_client
+from fusionpy._native.state.clients cimport has_room, new_client, reach_of, release_client
 from fusionpy._native.state.fair_shares cimport cost_of_delegations
 from fusionpy._native.state.model cimport MAX_OPENERS, STATE_KINDS, File, Link, Opener, SlotUse, Stateid, release_file
 from fusionpy._native.state.opens cimport add_lock_state
@@ -117,6 +117,28 @@ cdef class ClientRef:
         pthread_mutex_lock(&self.client.lock)
         self.client.is_recorded = is_recorded
         pthread_mutex_unlock(&self.client.lock)
+
+    def set_reach(self, uint32_t reach):
+        """With none, its next state of any kind takes an upcall."""
+        pthread_mutex_lock(&self.client.lock)
+        reach_of(self.client).allowed = reach
+        self.client.is_recorded &= reach != 0
+        pthread_mutex_unlock(&self.client.lock)
+
+    def reach_asked(self, bint starts_anew=False):
+        pthread_mutex_lock(&self.client.lock)
+        cdef uint32_t reach = reach_of(self.client).asked
+        if starts_anew:
+            reach_of(self.client).asked = 0
+        pthread_mutex_unlock(&self.client.lock)
+        return reach
+
+    @property
+    def holds_directories(self):
+        pthread_mutex_lock(&self.client.lock)
+        cdef bint holds = self.client.delegation_counts[wire.DELEGATION_KIND_DIRECTORY] != 0
+        pthread_mutex_unlock(&self.client.lock)
+        return holds
 
     def drop_record_if_idle(self):
         """Return whether it has no state, and now gets none without an upcall."""

@@ -1,7 +1,9 @@
 cimport wire
 from fusionpy._native.rpc.model cimport Request
 from fusionpy._native.support.jobs cimport PROTOCOL_THREAD, Worker
+from fusionpy._native.vfs.exports cimport Export
 
+cdef const Export* export_needed(const Request* request) noexcept nogil
 cdef int check_pool(Request* request, Worker* worker) noexcept nogil
 cdef void address_to_pool(Request* request) noexcept nogil
 

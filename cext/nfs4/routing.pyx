@@ -6,7 +6,8 @@ cimport wire
 from fusionpy._native.nfs4.arguments cimport arguments_of
 from fusionpy._native.support.jobs cimport COPY_POOL
 from fusionpy._native.support.outcomes cimport MOVE_TO_PROTOCOL_THREAD
-from fusionpy._native.vfs.handles cimport volume_of_handle
+from fusionpy._native.vfs.exports cimport Export
+from fusionpy._native.vfs.handles cimport export_of_handle
 from fusionpy._native.vfs.pools cimport enter_volume
 
 # A call that waits holds a slot and often a buffer, which its client needs for other volumes too.
@@ -18,10 +19,15 @@ cdef enum:
 TIMEOUT = TIMEOUT_SECONDS
 
 
-cdef uint64_t volume_needed(const Request* request) noexcept nogil:
+cdef const Export* export_needed(const Request* request) noexcept nogil:
     if request.compound.opcode == wire.OP_PUTFH:
-        return volume_of_handle(arguments_of(request).handle)
-    return 0 if request.compound.current.file == NULL else request.compound.current.file.key.device
+        return export_of_handle(arguments_of(request).handle)
+    return request.compound.current.export
+
+
+cdef uint64_t volume_needed(const Request* request) noexcept nogil:
+    cdef const Export* export = export_needed(request)
+    return 0 if export == NULL else export.root.key.device
 
 
 cdef int check_pool(Request* request, Worker* worker) noexcept nogil:

@@ -131,7 +131,8 @@ cdef int claim_slot(Request* request, Slot* slot, uint32_t sequence) noexcept no
         push(&slot.held_retries, &request.job)
         return WAIT_FOR_ORIGINAL
     if is_retry:
-        return answer_retry(request, slot)
+        return wire.STATUS_DELAY if slot.is_in_doubt else answer_retry(request, slot)
+    slot.may_have_changed = slot.is_in_doubt = False
     slot.sequence = sequence
     slot.was_used, slot.is_running, slot.takes_any_sequence = True, True, False
     slot.flavor, slot.caller = request.flavor, caller_of(request)

@@ -10,6 +10,8 @@ cdef struct Slot:
     # It was taken away and offered again. Clients differ on whether its sequence then starts anew.
     bint takes_any_sequence
     bint is_running
+    # The call has run an operation that must not run twice, and then its volume has failed.
+    bint may_have_changed, is_in_doubt
     Queue held_retries
     # Who made the call: its flavour, and its uid or its principal's fingerprint.
     uint32_t flavor

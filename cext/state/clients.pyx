@@ -11,6 +11,10 @@ from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.linux cimport pthread_mutex_init, pthread_mutex_lock, pthread_mutex_unlock
 from fusionpy._native.support.outcomes cimport blocked
 
+cdef struct ClientEntry:
+    Client client
+    Reach reach
+
 cdef int64_t most_descriptors = 0
 cdef int64_t most_states = 0
 cdef int64_t open_files = 0
@@ -20,13 +24,24 @@ cdef int64_t lease_descriptors = 0
 
 
 cdef Client* new_client(uint64_t id) noexcept nogil:
-    cdef Client* client = <Client*>calloc(1, sizeof(Client))
+    cdef Client* client = <Client*>calloc(1, sizeof(ClientEntry))
     if client != NULL:
         client.references, client.id = 1, id
+        reach_of(client).allowed = FILES | DIRECTORIES
         pthread_mutex_init(&client.lock, NULL)
         for kind in range(STATE_KINDS):
             clear_link(&client.states[kind], NULL)
     return client
+
+
+cdef Reach* reach_of(const Client* client) noexcept nogil:
+    return &(<ClientEntry*>client).reach
+
+
+cdef int require_reach(const Client* client, uint32_t reach) noexcept nogil:
+    """With the client locked, before it gains what others would have to stay clear of after a crash."""
+    reach_of(client).asked |= reach
+    return wire.STATUS_OK if reach_of(client).allowed & reach else blocked(wire.UPCALL_RECORD_CLIENT)
 
 
 cdef Client* hold_client(Client* client) noexcept nogil:
@@ -67,6 +82,7 @@ cdef bint has_room(const Client* client, bint takes_descriptor) noexcept nogil:
 cdef int admit_locked(const Client* client, bint is_new_state, bint takes_descriptor) noexcept nogil:
     if client.has_ended:
         return wire.STATUS_BADSESSION
+    reach_of(client).asked |= FILES
     if not client.is_recorded:
         return blocked(wire.UPCALL_RECORD_CLIENT)
     if is_new_state and not has_room(client, takes_descriptor):

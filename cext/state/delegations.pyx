@@ -1,7 +1,7 @@
 """Delegations of files, for reading or writing, and of directories (RFC 8881 sections 10.4 and 10.9)."""
 
 cimport wire
-from fusionpy._native.state.clients cimport admit_locked
+from fusionpy._native.state.clients cimport DIRECTORIES, FILES, admit_locked, require_reach
 from fusionpy._native.state.conflicts cimport check, is_own
 from fusionpy._native.state.fair_shares cimport count_delegation, has_room_to_spare
 from fusionpy._native.state.model cimport (
@@ -42,7 +42,9 @@ cdef int judge(const File* file, const Proposal* proposal, const Conditions* con
         return wire.STATUS_NOSPC
     if not (proposal.is_reclaim or has_room_to_spare(proposal.client, is_alone(&file.delegations))):
         return wire.STATUS_NOSPC
-    return admit_locked(proposal.client, False, False)
+    cdef bint is_directory = proposal.grant.kind == wire.DELEGATION_KIND_DIRECTORY
+    cdef int status = require_reach(proposal.client, DIRECTORIES if is_directory else FILES)
+    return admit_locked(proposal.client, False, False) or status
 
 
 cdef int check_delegation(File* file, const Proposal* proposal, const Conditions* conditions) noexcept nogil:

@@ -8,5 +8,5 @@ cdef void put_file_handle(Cursor* out, uint32_t export_id, const FileKey* key) n
 cdef void put_node_handle(Cursor* out, uint64_t node_id) noexcept nogil
 cdef int open_by_key(const Export* export, const FileKey* key, int* descriptor) noexcept nogil
 cdef int resolve_handle(Bytes handle, bint may_wait, Filehandle* target) noexcept nogil
-cdef uint64_t volume_of_handle(Bytes handle) noexcept nogil
+cdef const Export* export_of_handle(Bytes handle) noexcept nogil
 cdef int resolve_key(Export* export, FileKey* key, bint may_wait, Filehandle* target) noexcept nogil

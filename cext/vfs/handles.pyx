@@ -88,12 +88,11 @@ cdef int resolve_key(Export* export, FileKey* key, bint may_wait, Filehandle* ta
     )
 
 
-cdef uint64_t volume_of_handle(Bytes handle) noexcept nogil:
-    """The device number of the export that a handle claims to be from, or 0. Nothing is verified."""
+cdef const Export* export_of_handle(Bytes handle) noexcept nogil:
+    """The one that it claims to be from, or NULL. Nothing is verified."""
     cdef Cursor fields = cursor_over(handle.data, handle.length)
     get32(&fields)
-    cdef const Export* export = find_export(get32(&fields))
-    return 0 if export == NULL else export.root.key.device
+    return find_export(get32(&fields))
 
 
 cdef int resolve_handle(Bytes handle, bint may_wait, Filehandle* target) noexcept nogil:

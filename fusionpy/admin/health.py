@@ -5,15 +5,17 @@ import errno
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fusionpy._native.nfs4.failed_volumes import is_on_failed_volume
 from fusionpy._native.vfs.references import FileRef
 from fusionpy.admin.view import View, as_text
 from fusionpy.blocking import for_loop, start_thread
 from fusionpy.problems import Problem
 
 DEFAULT_SECONDS = 10
+SHUT_DOWN = "its XFS has shut down, and clients wait for it"
+REMOUNT = "see dmesg for the cause; then stop the server, unmount and mount the volume, and start the server"
 _BLOCK = bytes(4096)
 # A full volume still serves reads and removals, and the state directory has a reserve.
 _WORK_WHEN_FULL = ("export", "state")
@@ -30,6 +32,7 @@ class _Finding(NamedTuple):
     problem: str | None = None
     size_bytes: int | None = None
     free_bytes: int | None = None
+    remedy: str | None = None
 
 
 class _Probe(NamedTuple):
@@ -80,7 +83,7 @@ def _judge(directory: _Directory, finding: _Finding, known: Problem | None) -> d
     if known and (finding.state == "ok" or not known.is_warning):
         is_healthy, finding = known.is_warning, finding._replace(state=known.state, problem=known.problem)
     check = {"kind": directory.kind, "path": as_text(directory.path), "healthy": is_healthy}
-    return check | finding._asdict() | {"remedy": known and known.remedy}
+    return check | finding._asdict() | {"remedy": known.remedy if known else finding.remedy}
 
 
 def _examine_volume(roots: dict[_Directory, FileRef | None]) -> tuple[list[_Finding], float]:
@@ -90,8 +93,10 @@ def _examine_volume(roots: dict[_Directory, FileRef | None]) -> tuple[list[_Find
 
 
 def _examine(directory: _Directory, root: FileRef | None) -> _Finding:
+    if root is not None and is_on_failed_volume(root):
+        return _Finding("failed", SHUT_DOWN, remedy=REMOUNT)
     step = "read it"
-    space: Sequence[int] = ()
+    space: tuple[int, int] | tuple[()] = ()
     try:
         if root is not None and not os.path.samestat(os.stat(directory.path), os.fstat(root.descriptor)):
             return _Finding(

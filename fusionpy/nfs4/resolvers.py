@@ -26,7 +26,11 @@ async def _judge_in_grace(service: Service, call: Call) -> None:
 
 
 async def _record_client(service: Service, call: Call) -> None:
+    is_wide_enough = await service.summaries.widen(service.client_of(call))
     await service.records.vouch_for(service.client_of(call))
+    # An OPEN can do without a delegation.
+    if not is_wide_enough and (call.obstacle.deny or call.obstacle.action == Action.LOCK):
+        raise NfsError(Status.DELAY)
 
 
 async def _record_if_possible(service: Service, call: Call) -> None:

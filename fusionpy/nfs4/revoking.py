@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable
 
+from fusionpy._native.nfs4.failed_volumes import is_on_failed_volume
 from fusionpy._native.nfs4.references import StateRef
 from fusionpy._native.vfs.references import FileRef
 from fusionpy.logs import throttled_logger
@@ -33,8 +34,8 @@ def revoke_overdue_delegations(service: Service) -> None:
     for delegation in service.recalls.deadlines.disowned():
         _revoke(service, delegation, Status.BAD_STATEID)
     for delegation, client in service.recalls.deadlines.overdue(time.monotonic()):
-        # Or else its return is on its way to the front end.
-        if delegation.is_held:
+        # With no file its return is on its way to the front end. On a failed volume it cannot send its data.
+        if (file := delegation.file) and not is_on_failed_volume(file):
             logger.warning("%s did not return a delegation in time, and has lost it", client.address)
             _revoke_from(service, client, [delegation], Status.DELEG_REVOKED)
 

@@ -19,6 +19,7 @@ from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.grace import Grace
 from fusionpy.state.locks import LockTable
 from fusionpy.state.recovery import RecoveryRecords
+from fusionpy.state.summaries import Summaries
 from fusionpy.vfs.locks import LockDescriptors
 from fusionpy.vfs.mount_watcher import MountWatcher
 from fusionpy.vfs.workers import Workers
@@ -42,6 +43,7 @@ class Service:
     authenticator: Authenticator | None
     grace: Grace
     records: RecoveryRecords
+    summaries: Summaries
     callbacks: Callbacks
     recalls: Recalls
     unlinked: UnlinkedFiles

@@ -172,6 +172,7 @@ class Server:
         started.push_async_callback(background.close)
         for task in (
             periodic.keep_time(self._service),
+            periodic.keep_summaries(self._service),
             periodic.keep_delegations_protected(self._service),
             room.keep_shares_fair(self._service),
             periodic.report_native_faults(),
@@ -186,6 +187,7 @@ class Server:
             volumes.close_idle_files(self._service),
             volumes.prepare_for_full_volumes(self._service, self._served),
             volumes.leave_unexported(self._served),
+            volumes.report_failed_volumes(self._served),
             volumes.isolate_stuck_volumes(self._service, self._served),
         ):
             background.start(task)

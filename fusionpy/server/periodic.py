@@ -12,6 +12,7 @@ from fusionpy.logs import throttled_logger
 from fusionpy.nfs4.revoking import revoke_overdue_delegations
 from fusionpy.nfs4.service import Service
 from fusionpy.rpc.closures import report_closures
+from fusionpy.state import summaries
 from fusionpy.vfs import lease_break
 
 logger = throttled_logger(__name__)
@@ -33,6 +34,12 @@ async def keep_time(service: Service) -> None:
         if second % _RECORD_SECONDS == 0 and not service.records.failure:
             forget_idle_clients(service)
         service.records.catch_up()
+
+
+async def keep_summaries(service: Service) -> None:
+    while True:
+        await asyncio.sleep(summaries.REVIEW_SECONDS)
+        await service.summaries.review(service.grace.awaited)
 
 
 async def keep_delegations_protected(service: Service) -> None:

@@ -3,9 +3,11 @@
 import asyncio
 import functools
 
+from fusionpy._native.nfs4.failed_volumes import is_on_failed_volume
 from fusionpy._native.nfs4.routing import TIMEOUT
 from fusionpy._native.transport import threads
 from fusionpy._native.vfs import eviction, pools
+from fusionpy.admin.health import REMOUNT, SHUT_DOWN
 from fusionpy.errors import printable
 from fusionpy.logs import throttled_logger
 from fusionpy.nfs4.service import Service
@@ -47,6 +49,16 @@ async def leave_unexported(served: Served) -> None:
         await asyncio.sleep(1)
         served.free_replaced(threads.calls_ended_before())
         await asyncio.to_thread(served.leave_volumes)
+
+
+async def report_failed_volumes(served: Served) -> None:
+    reported: set[str] = set()
+    while True:
+        await asyncio.sleep(1)
+        failed = {export.path for export, root in served.roots.items() if is_on_failed_volume(root)}
+        for path in failed - reported:
+            logger.error("%s: %s; %s", printable(path), SHUT_DOWN, REMOUNT)
+        reported = failed
 
 
 async def isolate_stuck_volumes(service: Service, served: Served) -> None:

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Mapping
-from pathlib import Path
 
 from fusionpy._native.state import clients as native_clients
 from fusionpy._native.state import conflicts, fair_shares
@@ -27,7 +26,7 @@ from fusionpy.rpc.listeners import Peer
 from fusionpy.server.budget import Budget
 from fusionpy.server.periodic import forget_idle_clients
 from fusionpy.snapshots.keeper import Keeper
-from fusionpy.state import clean_shutdown
+from fusionpy.state import clean_shutdown, summaries
 from fusionpy.state.clients import MAX_STATES_PER_CLIENT, Client, ClientTable
 from fusionpy.state.grace import Grace
 from fusionpy.state.locks import LockTable
@@ -60,7 +59,9 @@ async def running_service(
     recorded = await asyncio.to_thread(store.clients)
     workers = Workers(config.threads.metadata)
     clients = ClientTable(config.lease, store.boot_count)
-    held = await asyncio.to_thread(clean_shutdown.take, Path(config.state_dir), store.boot_count)
+    locks = LockTable(clients)
+    summarised = await asyncio.to_thread(summaries.take, store.directory, store.boot_count, recorded)
+    held = await asyncio.to_thread(clean_shutdown.take, store.directory, store.boot_count) or summarised
     grace_seconds = config.grace or config.lease
     grace = Grace(
         recorded,
@@ -84,13 +85,14 @@ async def running_service(
         authenticator=authenticator,
         grace=grace,
         records=RecoveryRecords(store, recorded),
+        summaries=summaries.Summaries(store.directory, store.boot_count, clients, locks),
         callbacks=callbacks,
         recalls=recalls,
         unlinked=UnlinkedFiles(HiddenLinks(store.server_id), grace, workers, budget.removed_in_grace),
         homes=Homes(store.server_id),
         snapshots=Keeper(lambda: served.roots, workers, recalls.take_back_writes),
         mounts=mounts,
-        locks=LockTable(clients),
+        locks=locks,
         lock_descriptors=LockDescriptors(workers),
         audit=audit,
     )
@@ -114,8 +116,9 @@ async def running_service(
         yield service
     finally:
         barriers = clean_shutdown.barriers_of(clients, service.locks)
-        if held := grace.add_awaited(clean_shutdown.Held(barriers, **native_clients.counters())):
-            await asyncio.to_thread(clean_shutdown.leave, Path(config.state_dir), store.boot_count, held)
+        counts = native_clients.counters()
+        held = grace.add_awaited(clean_shutdown.Held(barriers, counts["open_files"], counts["lock_descriptors"]))
+        await asyncio.to_thread(clean_shutdown.leave, store.directory, store.boot_count, held)
         await _close(service, served)
         service.recalls.watcher.close()
 
@@ -143,6 +146,7 @@ def _end_grace(service: Service, absent: set[bytes]) -> None:
 async def _close(service: Service, served: Served) -> None:
     """The records and the hidden links are closed first, so that they outlast the state in memory."""
     await service.snapshots.close()
+    await service.summaries.close()
     forget_idle_clients(service)
     service.clients.on_confirmed_removed = lambda client: None
     for part in (service.records, service.unlinked, service.homes, service.recalls, service.callbacks):

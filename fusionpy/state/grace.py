@@ -1,9 +1,11 @@
 """The grace period after a restart, and who may reclaim in it (RFC 8881 section 8.4)."""
 
+import stat
 from collections.abc import Callable, Iterable
 
+from fusionpy._native.nfs4.new_files import is_new
 from fusionpy._native.vfs.references import FileRef
-from fusionpy.state.clean_shutdown import Held
+from fusionpy.state.clean_shutdown import Held, Reach
 from fusionpy.state.clients import Client
 from fusionpy.xdr.constants import Status
 from fusionpy.xdr.status import NfsError
@@ -25,8 +27,8 @@ class Grace:
         leaves_room_for: Callable[[Held], bool] = lambda held: True,
     ) -> None:
         """`on_end` gets the owners that did not finish reclaiming. Without `held` they may reclaim anything."""
-        self._held, self._leaves_room_for = held, leaves_room_for
         self.awaited = set(recorded)
+        self._held, self._leaves_room_for = held or Held.anything_by(self.awaited), leaves_room_for
         self.ends_at, self._latest_end = now + seconds, now + 2 * seconds
         self._has_new_reclaims = False
         self._on_end = on_end
@@ -50,29 +52,26 @@ class Grace:
 
     def admit_use(self, file: FileRef, uses: int) -> None:
         """Raise if a client that is not back could have state in the way. A change counts as writing."""
-        if self.awaited and self._held is None:
-            raise NfsError(Status.GRACE)
-        if not self.awaited or self._held is None or not file.export_id or not file.identity:
+        if not self.awaited or not file.export_id or not file.identity:
             return
         by_owner = self._held.barriers.get(file.key[1], {})
         if any(ruled_out & uses and owner in self.awaited for owner, ruled_out in by_owner.items()):
             raise NfsError(Status.GRACE)
+        reach = Reach.DIRECTORIES if file.format == stat.S_IFDIR else Reach.FILES
+        if self._is_awaited_with(reach) and not is_new(file):
+            raise NfsError(Status.GRACE)
 
-    def add_awaited(self, held: Held) -> Held | None:
-        """For a stop: with the state of the clients that have still not come back. None if that is unknown."""
-        if not self.awaited:
-            return held
-        if self._held is None:
-            return None
-        for handle, by_owner in self._held.barriers.items():
-            for owner in self.awaited & by_owner.keys():
-                held.barriers[handle][owner] |= by_owner[owner]
-        held.open_files += self._held.open_files
-        held.lock_descriptors += self._held.lock_descriptors
+    def add_awaited(self, held: Held) -> Held:
+        """For a stop: with the state of the clients that have still not come back."""
+        if self.awaited:
+            held.add(self._held, self.awaited)
         return held
 
+    def _is_awaited_with(self, reach: int) -> bool:
+        return any(its & int(reach) and owner in self.awaited for owner, its in self._held.reaches.items())
+
     def _can_spare_state(self) -> bool:
-        return self._held is not None and self._leaves_room_for(self._held)
+        return not self._is_awaited_with(Reach.UNCOUNTED) and self._leaves_room_for(self._held)
 
     def stop_waiting_for(self, client: Client) -> None:
         self.give_up_on(client.owner)

@@ -82,7 +82,7 @@ def test_a_full_volume_is_healthy_and_a_dead_or_missing_one_is_not(device, start
     device.cut_power()
     assert states(admin) == (False, ["failed", "failed", "ok"])
     status, body = get(admin.metrics_address, "/health")
-    assert (status, json.loads(body)["checks"][0]["problem"]) == (503, "cannot read it: Input/output error")
+    assert (status, json.loads(body)["checks"][0]["problem"]) == (503, "its XFS has shut down, and clients wait for it")
     assert (
         f'fusionpy_folder_healthy{{kind="export",path="{disk}/data"}} 0.0'
         in get(admin.metrics_address, "/metrics")[1].decode()

@@ -80,33 +80,6 @@ def test_a_failed_sync_is_never_reported_as_success(failing_disk, start_server, 
     assert all((directory / way.__name__).read_bytes() == DATA for way in ways)
 
 
-def test_a_volume_that_shuts_down_gives_io_errors_and_others_go_on(disk, start_server, new_client, directory):
-    export = disk.path / "export"
-    (export / "cold").write_bytes(b"cold")
-    server = start_server(export, directory)
-    client = new_client(server)
-    cold = client.handle(export / "cold")
-    server.stop()
-    disk.unmount()
-    disk.mount()
-    server.start()
-    client.come_back().run(ops.reclaim_complete())
-    here = client.handle(export)
-    file = client.create(here, "file")
-    client.on(file.handle, ops.write(0, DATA, file.stateid)).checked()
-
-    disk.cut_power()
-    for operation in (ops.commit(), ops.write(0, DATA, file.stateid), ops.read(0, 9), ops.setattr(mode=0)):
-        assert client.on(file.handle, operation).status == Status.IO
-    for operation in (ops.create("new"), ops.remove("file"), ops.readdir(), ops.lookup("cold")):
-        assert client.on(here, operation).status == Status.IO
-    # STALE would tell the client that the file is gone for good.
-    assert client.on(cold, ops.read(0, 9)).status == Status.IO
-    client.close(file)
-    client.create(client.handle(directory), "well")
-    server.stop()
-
-
 def test_a_volume_that_turns_read_only(disk, start_server, new_client):
     export = disk.path / "export"
     (export / "file").write_bytes(b"text")

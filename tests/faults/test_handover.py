@@ -1,16 +1,19 @@
-"""After a stop in good order, a client that is slow to come back holds up only what could hurt its reclaims."""
+"""After a stop or a crash, a client that is slow to come back holds up only what could hurt its reclaims."""
 
 import time
 from types import SimpleNamespace
 
 import pytest
+from support import summaries
 from support.client import ops
 from support.client.constants import Share, Status
 from support.client.delegations import delegate
 from support.client.lock_ops import Locker, LockType, lock, lockt
 from support.client.results import CURRENT
+from support.disks import Disk, fill_up, immutable
 
 from fusionpy.state import clean_shutdown
+from fusionpy.state.clean_shutdown import Reach
 
 pytestmark = pytest.mark.transports("tcp")
 
@@ -35,11 +38,17 @@ HELD_UP = {
 
 
 @pytest.fixture
-def scene(start_server, new_client, directory):
+def disk(tmp_path):
+    with Disk(tmp_path / "disk") as disk:
+        yield disk
+
+
+@pytest.fixture
+def scene(disk, start_server, new_client, directory):
     """An idle client that has each kind of state, and a busy one that has none."""
     for name in HELD_UP:
         (directory / name).write_bytes(b"text")
-    server = start_server(directory)
+    server = start_server(directory, state_dir=str(disk.path / "state"))
     idle, busy = (new_client(server, backchannel=True) for _ in range(2))
     files = {name: idle.handle(directory / name) for name in HELD_UP}
     idle.on(files["open"], ops.open(None, Share.BOTH | ops.WANT_NO_DELEGATION)).checked()
@@ -56,12 +65,23 @@ def scene(start_server, new_client, directory):
             for name, file in files.items()
         }
 
-    return SimpleNamespace(server=server, idle=idle, busy=busy, files=files, held_up=held_up)
+    def cut_power():
+        disk.cut_power()
+        server.kill()
+        disk.restore_power()
+        server.start()
+
+    return SimpleNamespace(server=server, idle=idle, busy=busy, files=files, held_up=held_up, cut_power=cut_power)
 
 
-def test_only_conflicting_uses_wait_and_every_reclaim_succeeds(scene, directory):
+@pytest.mark.parametrize("ending", ["stop", "power cut"])
+def test_only_conflicting_uses_wait_and_every_reclaim_succeeds(scene, directory, ending):
     busy, idle, files = scene.busy, scene.idle, scene.files
-    scene.server.restart()
+    if ending == "stop":
+        scene.server.restart()
+    else:
+        summaries.wait_until_idle(scene.server)
+        scene.cut_power()
     # The note passes through a server that the client never reached.
     scene.server.restart()
     assert scene.held_up() == HELD_UP
@@ -81,9 +101,53 @@ def test_only_conflicting_uses_wait_and_every_reclaim_succeeds(scene, directory)
     assert (directory / "reserved").read_bytes() == b"text"
 
 
-def test_after_a_crash_everything_waits_even_if_a_stop_follows(scene):
+def test_what_an_idle_client_gains_just_before_a_power_cut_is_safe_and_new_files_go_on(scene, directory):
+    busy, here = scene.busy, scene.busy.handle(directory)
+    summaries.wait_until_idle(scene.server)
+    delegate(scene.idle, scene.files["unused"], Share.BOTH)
+    scene.cut_power()
     scene.server.restart()
-    scene.server.kill()
+    assert scene.held_up() == {name: set(USES) for name in HELD_UP}
+
+    busy.on(here, ops.create("work"), ops.open("draft", how=ops.guarded()), ops.close(CURRENT)).checked()
+    work = busy.lookup(here, "work")
+    busy.on(work, ops.savefh(), ops.rename("draft", "final"), ops.lookup("final"), *USES["exclude"]).checked()
+    assert busy.on(here, ops.remove("unused")).status == Status.GRACE
+    scene.idle.come_back().on(scene.files["unused"], ops.open(claim=ops.claim_previous())).checked()
+
+
+def test_a_delegated_directory_stays_protected_once_its_holder_is_busy_again(scene, directory):
+    idle, here = scene.idle, scene.idle.handle(directory)
+    idle.on(here, ops.getattr("change"), ops.get_dir_delegation()).checked()
+    summaries.wait_until_idle(scene.server)
+    idle.on(scene.files["unused"], READ).checked()
+    assert summaries.noted_reaches(scene.server) == [Reach.FILES | Reach.DIRECTORIES]
+    scene.cut_power()
+    scene.busy.come_back().run(ops.reclaim_complete())
+    assert scene.busy.on(here, ops.create("new")).status == Status.GRACE
+
+
+def test_a_note_that_cannot_be_widened_allows_only_plain_opens(scene):
+    idle, file = scene.idle, scene.files["unused"]
+    summaries.wait_until_idle(scene.server)
+    with immutable(next(summaries.directory_of(scene.server).iterdir())):
+        assert not idle.on(file, READ).value.delegation
+        assert [idle.on(file, *USES[use]).status for use in ("share", "deny")] == [Status.DELAY] * 2
+    idle.on(file, *USES["share"]).checked()
+
+
+@pytest.mark.long
+def test_a_full_state_directory_costs_no_lock(scene, disk):
+    fill_up(disk)
+    time.sleep(7)
+    scene.idle.on(scene.files["unused"], *USES["exclude"]).checked()
+    scene.cut_power()
+    assert "share" in scene.held_up()["unused"]
+
+
+def test_without_a_note_everything_waits_even_if_a_stop_follows(scene):
+    scene.server.restart()
+    summaries.kill_without_notes(scene.server)
     scene.server.start()
     scene.server.restart()
     assert scene.held_up() == {name: set(USES) for name in HELD_UP}

@@ -1,4 +1,4 @@
-"""The Linux client across an upgrade, a power cut, a full volume and a hung one.
+"""The Linux client across an upgrade, a crash, a power cut, and volumes that are full, hang or shut down.
 
 The server is on the host, because under emulation it would take longer to start than the pause that is measured.
 """
@@ -8,20 +8,23 @@ import fcntl
 import os
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from support import acknowledged_files
+from support import acknowledged_files, summaries
 from support.admin import Admin
 from support.client.constants import KIB, MIB
 from support.disks import Disk, fill, fill_up, immutable
 from support.guest import locking as guest_locking
-from support.guest.clients import wait_until
+from support.guest.clients import second_client_cut_off, wait_until
 from support.guest.host_server import HostServer, linked_to_host
-from support.lab.host import HOST_ADDRESS
+from support.lab.host import GUEST_ADDRESS, HOST_ADDRESS
 from support.server import export
 from support.volumes import frozen
+
+from guest.machine import ETHERNET_ADDRESS, ON_SECOND_CLIENT
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +130,65 @@ def test_power_cut(guest, disk, server, start_and_mount, is_long_run):
     wait_for_more(writer)
     assert is_locked(f"{server.export}/lock")
     assert acknowledged_files.find_lost(server.export, writer.wait().value["count"]) == []
+
+
+def test_programs_wait_for_a_volume_that_has_shut_down(guest, disk, server, start_and_mount, is_long_run):
+    (disk.path / "export/read").mkdir()
+    for number in range(6):
+        (disk.path / f"export/read/{number}").write_bytes(acknowledged_files.content_of(number))
+    disk.settle()
+    remote = start_and_mount(options="actimeo=0,lookupcache=none").path
+    writer = guest.start_call(acknowledged_files.write_until_told, remote)
+    readers = [guest.start_call(acknowledged_files.read_until_told, f"{remote}/read", 6) for _ in range(2)]
+    for _ in range(10 if is_long_run else 1):
+        for job in (writer, *readers):
+            wait_for_more(job)
+        subprocess.run(["xfs_io", "-x", "-c", "shutdown", disk.path], check=True)
+        server.wait_for_line("its XFS has shut down")
+        time.sleep(2)
+        began = time.monotonic()
+        server.stop()
+        print(f"stop {time.monotonic() - began:.2f} s")
+        disk.restore_power()
+        assert acknowledged_files.find_lost(server.export, acknowledged_by(writer)) == []
+        server.start()
+    for job in (writer, *readers):
+        wait_for_more(job)
+    assert is_locked(f"{server.export}/lock")
+    assert acknowledged_files.find_lost(server.export, writer.wait().value["count"]) == []
+    for reader in readers:
+        reader.wait()
+
+
+def test_after_a_crash_a_dead_workstation_holds_up_only_its_own_files(guest, disk, server, start_and_mount):
+    for name in ("locked", "delegated", "untouched"):
+        (disk.path / "export" / name).write_text("old\n")
+    server.settings |= {"allow": [GUEST_ADDRESS, f"{ETHERNET_ADDRESS.rpartition('.')[0]}.0/24"], "grace": 600}
+    route = ["ip", "route", "replace", server.settings["allow"][1], "via", GUEST_ADDRESS]
+    subprocess.run(["nsenter", f"--net={guest.network}", *route], check=True)
+    route_to_host = f"{ON_SECOND_CLIENT} ip route replace {HOST_ADDRESS} via {ETHERNET_ADDRESS}"
+    guest.run(f"echo 1 >/proc/sys/net/ipv4/ip_forward; {route_to_host}")
+    alive, dead = start_and_mount().path, start_and_mount(second_client=True).path
+    # With two that have it open, neither is given a delegation.
+    guest.start(f"exec 3<>{alive}/locked; echo opened; read").wait_for_output("opened")
+    guest.start_call(guest_locking.hold, f"{dead}/locked").wait_for_output("held")
+    guest.start(f"exec 3<>{dead}/delegated; echo opened; read").wait_for_output("opened")
+    assert is_locked(f"{server.export}/locked")
+
+    with second_client_cut_off(guest):
+        summaries.wait_until_idle(server, clients=2)
+        server.kill()
+        server.start()
+        guest.run(f"cd {alive}; echo new >draft; mv draft final; echo more >>untouched; flock untouched cat locked")
+        waiting = [guest.start(f"flock {alive}/locked true"), guest.start(f"cat {alive}/delegated")]
+        time.sleep(3)
+        guest.run(f"rm {alive}/final")
+        assert [job.status for job in waiting] == [None, None]
+        (awaited,) = Admin(server).json("status")["grace"]["waiting_for"]
+        Admin(server).text("evict", awaited["name"])
+        assert [job.wait().stdout for job in waiting] == ["", "old\n"]
+    guest.run(route_to_host)
+    assert (disk.path / "export/untouched").read_text() == "old\nmore\n"
 
 
 def test_full_volume(guest, disk, server, start_and_mount):

@@ -36,6 +36,21 @@ def write_until_told(directory: str) -> dict:
     return {"count": count, "longest_pause": longest_pause}
 
 
+def read_until_told(directory: str, count: int) -> None:
+    """Loops over the first `count` files with stat, listings and reads from the server. It prints each round."""
+    rounds = 0
+    while not select.select([sys.stdin], [], [], 0)[0]:
+        assert sorted(map(int, os.listdir(directory))) == list(range(count))
+        os.statvfs(directory)
+        for number in range(count):
+            assert os.stat(f"{directory}/{number}").st_size == len(content_of(number))
+            with open(f"{directory}/{number}", "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                assert file.read() == content_of(number)
+        print(f"acknowledged {rounds}")
+        rounds += 1
+
+
 def find_lost(directory: str, count: int) -> list[int]:
     """Which of the first `count` files are missing or not whole. Run it where no client's cache can answer."""
 

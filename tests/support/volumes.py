@@ -1,11 +1,15 @@
 """Throw-away file systems on loop devices."""
 
 import contextlib
+import fcntl
+import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from support.client.constants import MIB
+
+_FIFREEZE, _FITHAW = 0xC0045877, 0xC0045878
 
 
 @contextlib.contextmanager
@@ -46,8 +50,10 @@ def frozen(volume: Path) -> Iterator[None]:
     """Make every change to a test volume wait, as behind a very slow disk."""
     mount_point = next(path for path in (volume, *volume.parents) if path.is_mount())
     assert mount_point != Path("/"), "the test volume must be a file system of its own"
-    subprocess.run(["fsfreeze", "--freeze", mount_point], check=True)
-    try:
+    # One descriptor for both, since a volume that shuts down meanwhile can no longer be opened.
+    descriptor = os.open(mount_point, os.O_RDONLY)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(os.close, descriptor)
+        fcntl.ioctl(descriptor, _FIFREEZE, 0)
+        cleanup.callback(fcntl.ioctl, descriptor, _FITHAW, 0)
         yield
-    finally:
-        subprocess.run(["fsfreeze", "--unfreeze", mount_point], check=True)

@@ -13,6 +13,7 @@ from fusionpy._native.nfs4.attributes cimport (
     AttributeSource, addresses_for, describe_node, put_attributes, put_read_error, read_space, require_addresses,
 )
 from fusionpy._native.nfs4.context cimport examine_current, format_of, native_operation
+from fusionpy._native.nfs4.failed_volumes cimport has_shut_down
 from fusionpy._native.nfs4.homes cimport make_home_on_visit
 from fusionpy._native.nfs4.implied cimport imply, own_delegation
 from fusionpy._native.nfs4.masks cimport MASK_WORDS, Mask, has, leave_out, mask_of, narrow_mask, overlaps, support_in
@@ -113,6 +114,7 @@ cdef int put_node(Listing* listing, uint64_t cookie, const Node* node, const Exp
     else:
         listing.key = export.root.key
         status = status or read_file_status(export.root, &listing.status)
+        status = wire.STATUS_DELAY if status and has_shut_down(export) else status
     status = put_entry(listing, cookie, node.name, status)
     listing.source = usual
     return status

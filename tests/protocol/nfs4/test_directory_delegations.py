@@ -18,6 +18,7 @@ from support.client.delegations import (
 )
 from support.client.rpc import ALICE, PATIENCE
 from support.server import export
+from support.summaries import kill_without_notes
 
 tcp_only = pytest.mark.transports("tcp")
 
@@ -270,7 +271,7 @@ def test_after_a_restart_changes_wait_until_the_holder_has_heard_of_it(start_ser
     here, delegated, plain = (holder.handle(directory / name) for name in (".", "delegated", "plain"))
     delegate_directory(holder, delegated)
     delegate(holder, holder.lookup(here, "file"))
-    getattr(server, ending)()
+    server.stop() if ending == "stop" else kill_without_notes(server)
     server.start()
     changer.come_back().run(ops.reclaim_complete())
     changes = [(delegated, ops.create("new")), (here, ops.savefh(), ops.rename("file", "moved"))]

@@ -11,6 +11,7 @@ from support.client.delegations import delegate, give_back, persist
 from support.client.lock_ops import Locker, LockType, lock, lockt
 from support.client.results import CURRENT
 from support.client.rpc import ALICE, BOB
+from support.summaries import kill_without_notes
 
 pytestmark = pytest.mark.transports("tcp")
 
@@ -33,7 +34,7 @@ def scene(start_server, new_client, directory):
 
 
 def crash(server):
-    server.kill()
+    kill_without_notes(server)
     server.start()
 
 

@@ -1,0 +1,9 @@
+from fusionpy._native.rpc.model cimport Request
+from fusionpy._native.support.jobs cimport Job, Worker
+from fusionpy._native.vfs.exports cimport Export
+
+cdef bint has_shut_down(const Export* export) noexcept nogil
+cdef int require_volume(const Request* request, bint changes_files) noexcept nogil
+cdef int screen_result(Request* request, Worker* worker, int status, bint changes_files, bint is_query) noexcept nogil
+cdef bint is_in_doubt(const Request* request) noexcept nogil
+cdef void withhold_reply(Job* job, Worker* worker) noexcept nogil

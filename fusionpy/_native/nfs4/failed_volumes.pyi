@@ -1,0 +1,3 @@
+from fusionpy._native.vfs.references import FileRef
+
+def is_on_failed_volume(file: FileRef) -> bool: ...

@@ -1,0 +1,3 @@
+from fusionpy._native.vfs.references import FileRef
+
+def is_new(file: FileRef) -> bool: ...
