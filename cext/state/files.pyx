@@ -38,7 +38,8 @@ cdef int check_lock(File* file, Intent intent, const Conditions* conditions) noe
     cdef Client* client = <Client*>intent.client
     pthread_mutex_lock(&file.lock)
     pthread_mutex_lock(&client.lock)
-    cdef int status = check(file, &intent, conditions) or admit_locked(client, False, False) or require_reach(client, FILES)
+    cdef int status = check(file, &intent, conditions) or admit_locked(client, False, False)
+    status = status or require_reach(client, FILES)
     pthread_mutex_unlock(&client.lock)
     pthread_mutex_unlock(&file.lock)
     return status
