@@ -5,6 +5,8 @@ from fusionpy.cluster.description import Description, Host
 
 def text_of(cluster: Description) -> str:
     nodes = "".join(_node(number, host) for number, host in enumerate(cluster.hosts, 1))
+    token = 825 * cluster.heartbeat_timeout
+    links = "".join(_link(number, token) for number in range(len(cluster.hosts[0].heartbeat)))
     two_node = (
         "    # One host may go on alone once it has fenced the other. A cold start waits for both.\n    two_node: 1\n"
     )
@@ -16,10 +18,11 @@ totem {{
     cluster_name: {cluster.name}
     crypto_cipher: aes256
     crypto_hash: sha256
-    # A host that is silent for this many milliseconds is given up.
-    token: {1000 * cluster.heartbeat_timeout}
+    # In milliseconds. A host is missed after the first, and fenced unless it answers within the second.
+    token: {token}
+    consensus: {token * 6 // 5}
     token_coefficient: 0
-}}
+{links}}}
 
 nodelist {{
 {nodes}}}
@@ -37,6 +40,17 @@ system {{
 logging {{
     to_syslog: yes
 }}
+"""
+
+
+def _link(number: int, token: int) -> str:
+    return f"""\
+    interface {{
+        linknumber: {number}
+        # A host that has stalled is heard again only after two pings. By default, they would take most of its time.
+        knet_ping_interval: 100
+        knet_ping_timeout: {token // 2}
+    }}
 """
 
 
