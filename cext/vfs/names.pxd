@@ -9,6 +9,8 @@ cdef struct Name:
     File* directory
     char text[NAME_MAX + 1]
 
+cdef const char* archive_name
+
 cdef int make_name(File* directory, Bytes text, Name* name) noexcept nogil
 cdef int find_name(const Name* name, bint may_wait, File** child) noexcept nogil
 cdef int check_name(Bytes name) noexcept nogil

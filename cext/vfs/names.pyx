@@ -12,19 +12,27 @@ from fusionpy._native.vfs.descriptors cimport open_child
 from fusionpy._native.vfs.eviction cimport make_room
 from fusionpy._native.vfs.exports cimport Tree
 from fusionpy._native.vfs.files cimport adopt_file, find_file, read_key
-from fusionpy._native.vfs.snapshots.store cimport is_store_name
+from fusionpy._native.vfs.snapshots.store cimport is_text, store_name
 
 # Names at an export's root that start like this are the server's own.
 cdef const char* prefix_text = b".fusionpy-removed-"
 cdef Bytes hidden_prefix = Bytes(<const unsigned char*>prefix_text, strlen(prefix_text))
 HIDDEN_PREFIX = <bytes>prefix_text
+# Where an export of homes keeps the retired ones.
+archive_name = b".fusionpy-retired"
+ARCHIVE_NAME = <bytes>archive_name
+
+
+cdef inline bint is_own_name(Bytes name) noexcept nogil:
+    if name.length >= hidden_prefix.length and memcmp(name.data, hidden_prefix.data, hidden_prefix.length) == 0:
+        return True
+    return is_text(name, archive_name) or is_text(name, store_name)
 
 
 cdef bint is_hidden(const File* directory, const Export* export, Bytes name) noexcept nogil:
     """One export may hold the root of another that is served through a bind mount."""
     cdef const Tree* tree = export.node.tree
-    cdef size_t length = hidden_prefix.length
-    if name.length < length or (memcmp(name.data, hidden_prefix.data, length) and not is_store_name(name)):
+    if not name.length or name.data[0] != c"." or not is_own_name(name):
         return False
     for index in range(tree.export_count):
         if directory == tree.exports[index].root:

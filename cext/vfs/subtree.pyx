@@ -1,4 +1,4 @@
-"""Whether a directory still lies below its export's root, and in no export that is nested there.
+"""Whether a directory still lies below its export's root, in no export that is nested there and in no retired home.
 
 A local program may move it, or one above it, at any time.
 A directory has one parent, which the kernel keeps in memory while the directory is open, so ".." tells. No other
@@ -22,7 +22,7 @@ from fusionpy._native.vfs.descriptors cimport open_child
 from fusionpy._native.vfs.errors cimport last_status
 from fusionpy._native.vfs.handles cimport open_by_key
 from fusionpy._native.vfs.junctions cimport find_nested
-from fusionpy._native.vfs.names cimport file_of
+from fusionpy._native.vfs.names cimport archive_name, file_of
 from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 
 cdef enum:
@@ -58,7 +58,7 @@ cdef bint needs_subtree_check(const Filehandle* target) noexcept nogil:
         target.file != NULL
         and target.file.format == S_IFDIR
         and target.file != target.export.root
-        and (target.export.has_nested_exports or not target.export.is_whole_file_system)
+        and (target.export.has_nested_exports or target.export.makes_homes or not target.export.is_whole_file_system)
         and not is_in_snapshot(target.file)
     )
 
@@ -90,6 +90,18 @@ cdef bint is_at_known_depth(const Filehandle* directory) noexcept nogil:
     return inode == directory.export.root.inode
 
 
+cdef int require_unretired(const Export* export, uint64_t top, bint may_wait) noexcept nogil:
+    """For an entry of the root. A directory that is moved there lies one level deeper, and so gets this far."""
+    cdef struct_stat stat
+    cdef int archive
+    cdef int status = open_child(export.root.path_descriptor, archive_name, may_wait, &archive)
+    if status:
+        return wire.STATUS_OK if status in (wire.STATUS_NOENT, wire.STATUS_XDEV) else status
+    status = last_status() if stat_descriptor(archive, &stat) else wire.STATUS_OK
+    close(archive)
+    return status or (wire.STATUS_STALE if stat.st_ino == top else wire.STATUS_OK)
+
+
 cdef int climb(const Filehandle* directory, int descriptor, bint may_wait) noexcept nogil:
     """To the export's root, level by level."""
     cdef int current = descriptor
@@ -112,6 +124,8 @@ cdef int climb(const Filehandle* directory, int descriptor, bint may_wait) noexc
             current, depth = above, depth + 1
     if current != descriptor:
         close(current)
+    if status == wire.STATUS_OK and directory.export.makes_homes:
+        status = require_unretired(directory.export, below, may_wait)
     if status == wire.STATUS_OK:
         atomic_note(&directory.file.depth, depth)
     # The top of the mount, or a directory that has left a bind mount's part of the file system.

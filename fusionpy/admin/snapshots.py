@@ -1,5 +1,6 @@
 """The server's part in `fusionpy snapshot create`."""
 
+import os
 from typing import Any
 
 from fusionpy.admin.control import Command
@@ -13,6 +14,7 @@ def snapshot_commands(view: View) -> dict[str, Command]:
             if (root.volume, root.inode) == (arguments["device"], arguments["inode"]):
                 return {
                     "is_served": True,
+                    "pid": os.getpid(),
                     "ends_at": [as_text(f"{export.path}/{each.path}") for each in export.junctions],
                     "leave_out": await view.snapshots.prepare(root, export) if arguments["recall"] else [],
                 }

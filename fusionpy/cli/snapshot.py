@@ -18,6 +18,7 @@ from fusionpy.cli.quota_report import format_size
 from fusionpy.cli.tables import Columns, counted, table
 from fusionpy.errors import printable
 from fusionpy.snapshots import creating, jobs, naming
+from fusionpy.snapshots.pacing import Pacer, behind_clients
 from fusionpy.snapshots.restoring import Outcome, Restorer
 from fusionpy.snapshots.store import Snapshot, SnapshotError, Store
 from fusionpy.vfs import walking
@@ -137,7 +138,7 @@ def delete(export: str, names: tuple[str, ...]) -> None:
 @contextlib.contextmanager
 def _opened(export: str, task: str) -> Iterator[int]:
     try:
-        with jobs.behind_clients(), walking.closing(walking.open_directory(absolute("EXPORT", export))) as root:
+        with behind_clients(), walking.closing(walking.open_directory(absolute("EXPORT", export))) as root:
             yield root
     except walking.UntrustedLinkError as error:
         raise click.ClickException(
@@ -179,7 +180,12 @@ def _take(root: int, export: str, state_dir: str | None, name_given: Callable[[s
         answer = _ask_server(root, export, state_dir, recall=True)
         name = name_given({each.name for each in store.snapshots()})
         taken, warnings = creating.create(
-            store, root, set(answer["leave_out"]), name, report=lambda totals: show(totals.files, totals.size)
+            store,
+            root,
+            set(answer["leave_out"]),
+            Pacer(answer["pid"]),
+            name,
+            report=lambda totals: show(totals.files, totals.size),
         )
     for path in answer["ends_at"]:
         node.warn(f"{path} is another export or a mount, and is not in this snapshot")

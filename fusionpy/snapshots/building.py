@@ -94,12 +94,13 @@ def is_alike(entry: Entry, file: int) -> bool:
         return False
 
 
-def apply_attributes(entry: Entry, file: int) -> None:
+def apply_attributes(entry: Entry, file: int, leave_alone: tuple[str, ...] = ()) -> None:
     """The owner comes first, since a change of that clears set-id bits and capabilities."""
     record, path = entry.record, b"/proc/self/fd/%d" % file
     os.chown(path, record.uid, record.gid)
     for name, value in records.kept_attributes(entry.path).items():
-        os.setxattr(path, name, value)
+        if not name.startswith(leave_alone):
+            os.setxattr(path, name, value)
     if not stat.S_ISLNK(record.mode):
         os.chmod(path, stat.S_IMODE(record.mode))
     os.utime(path, ns=(int(record.accessed), int(record.modified)))

@@ -16,6 +16,7 @@ from fusionpy._native.vfs.names import HIDDEN_PREFIX
 from fusionpy._native.vfs.snapshots.records import origin_of
 from fusionpy._native.vfs.snapshots.store import STORE_NAME
 from fusionpy.snapshots import naming, records
+from fusionpy.snapshots.pacing import Pacer
 from fusionpy.snapshots.records import NO_ORIGIN, Record
 from fusionpy.snapshots.store import Entry, Snapshot, SnapshotError, Store
 from fusionpy.vfs import private, walking
@@ -69,6 +70,7 @@ def create(
     store: Store,
     root: int,
     leave_out: Container[int],
+    pacer: Pacer,
     name: str | None = None,
     is_scheduled: bool = False,
     report: Callable[[Totals], None] = lambda totals: None,
@@ -80,9 +82,9 @@ def create(
         raise SnapshotError(f"there is a snapshot named {name} already; choose another name")
     if len(earlier) >= MOST_SNAPSHOTS:
         raise SnapshotError(f"an export has at most {MOST_SNAPSHOTS:,} snapshots; delete some")
-    store.sweep()
+    store.sweep(pacer.count_change)
     id = max([time.time_ns(), *(each.id + 1 for each in earlier)])
-    walk = _Walk(store, id, leave_out, report)
+    walk = _Walk(store, id, leave_out, pacer, report)
     try:
         top, totals = walk.run(root), walk.totals
         name = name or naming.name_for(began, taken)
@@ -98,8 +100,11 @@ def create(
 class _Walk:
     """A directory belongs where it is first seen, and is found by its handle, so no rename meanwhile makes a loop."""
 
-    def __init__(self, store: Store, id: int, leave_out: Container[int], report: Callable[[Totals], None]) -> None:
+    def __init__(
+        self, store: Store, id: int, leave_out: Container[int], pacer: Pacer, report: Callable[[Totals], None]
+    ) -> None:
         self._store, self._id, self._leave_out, self._report = store, id, leave_out, report
+        self._pacer = pacer
         self._until_report = 0
         self.origins: set[bytes] = set()
         self.totals = Totals()
@@ -170,6 +175,7 @@ class _Walk:
         began, status, listing = time.time_ns(), os.fstat(live), _new_listing(directory)
         attributes, is_settled = self._attributes_of(live), _has_settled(status, began)
         for name, fingerprint, is_directory in self._list(live, directory, listing):
+            self._pacer.count_change()
             try:
                 if earlier and _has_entry(earlier, name, fingerprint, is_directory):
                     os.link(earlier.path + b"/" + name, name, dst_dir_fd=version, follow_symlinks=False)

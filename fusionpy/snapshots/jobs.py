@@ -7,17 +7,16 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
 
 import msgspec
 
 from fusionpy.blocking import for_loop, start_thread
 from fusionpy.config.snapshots import Schedule
 from fusionpy.snapshots import creating, schedule
+from fusionpy.snapshots.pacing import Pacer, behind_clients
 from fusionpy.snapshots.store import Snapshot, SnapshotError, Store
 from fusionpy.vfs import walking
 
-_NICENESS = 10
 _STOP_SECONDS = 10
 # XFS frees a removed file's blocks a little later.
 _SETTLING_SECONDS = 0.25
@@ -72,18 +71,6 @@ def _await_result(process: subprocess.Popen[bytes]) -> Result:
     return msgspec.json.decode(output, type=Result) if output else Result(f"it ended with status {process.returncode}")
 
 
-@contextlib.contextmanager
-def behind_clients() -> Iterator[None]:
-    """Lowers this thread's priority, which the kernel then does at the disk too."""
-    before = os.getpriority(os.PRIO_PROCESS, 0)
-    os.setpriority(os.PRIO_PROCESS, 0, max(before, _NICENESS))
-    try:
-        yield
-    finally:
-        with contextlib.suppress(PermissionError):
-            os.setpriority(os.PRIO_PROCESS, 0, before)
-
-
 def explain(error: OSError | SnapshotError) -> str:
     if isinstance(error, PermissionError) and error.strerror == os.strerror(error.errno or 0):
         return f"{error.strerror}; snapshots need root, with CAP_SYS_ADMIN"
@@ -91,12 +78,13 @@ def explain(error: OSError | SnapshotError) -> str:
 
 
 def _take_scheduled(job: TakeScheduled) -> Result:
+    pacer = Pacer(os.getppid())
     with behind_clients(), walking.reopened(job.roots[0]) as root:
         creating.check_volume(root)
         with contextlib.closing(Store.make(root)) as store, store.changing():
-            snapshot, warnings = creating.create(store, root, set(job.leave_out), is_scheduled=True)
+            snapshot, warnings = creating.create(store, root, set(job.leave_out), pacer, is_scheduled=True)
             if [each for each in schedule.expired(job.schedule, store.snapshots()) if store.withdraw(each)]:
-                store.sweep()
+                store.sweep(pacer.count_change)
     return Result(snapshot=snapshot, warnings=list(map(os.fsencode, warnings)))
 
 

@@ -18,8 +18,8 @@ from fusionpy.xdr.codec import I64, U32, U64, Exactly
 NO_ORIGIN = bytes(16)
 _NANOSECONDS = 10**9
 _READING = os.R_OK | os.X_OK
-# XFS shows the ACLs a second time, and a quota's marks belong to the live directory.
-_NOT_KEPT = ("trusted.SGI_ACL_", "trusted.fusionpy.project", "trusted.fusionpy.limits", RECORD_ATTRIBUTE)
+# XFS shows the ACLs a second time, and a project's mark belongs to the live directory.
+_NOT_KEPT = ("trusted.SGI_ACL_", "trusted.fusionpy.project", RECORD_ATTRIBUTE)
 _ORIGINAL_NAMES = {stored: name for name, stored in posix_acls.NAMES_IN_SNAPSHOTS.items()}
 # Linux lists 64 KiB of names, and a stored entry has some more than its origin.
 _ROOM_FOR_NAMES = 65536 - 256

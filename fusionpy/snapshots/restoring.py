@@ -22,6 +22,7 @@ from fusionpy.vfs import private, projects, walking
 
 _DRAFT = b"draft"
 _MOST_NAMED = 20
+_SERVERS_OWN = ("trusted.fusionpy.",)
 
 
 @dataclass
@@ -103,9 +104,7 @@ class Restorer:
             for entry in self._store.entries(directory, self._snapshot):
                 subdirectories += self._place(entry, workshop, live, path / os.fsdecode(entry.record.name))
             if is_replaceable:
-                for name in records.read_attributes(live).keys() - records.kept_attributes(directory.path).keys():
-                    os.removexattr(live, name)
-                apply_attributes(directory, live)
+                _reset_attributes(directory, live)
         return subdirectories
 
     def _place(
@@ -164,6 +163,14 @@ def _may_merge(entry: Entry, live: int) -> bool:
     return stat.S_ISDIR(status.st_mode) and (
         status.st_uid == entry.record.uid or origin_of(live) == entry.record.origin
     )
+
+
+def _reset_attributes(entry: Entry, live: int) -> None:
+    """The server's own stay, since they go with the quota that is in force."""
+    for name in records.read_attributes(live).keys() - records.kept_attributes(entry.path).keys():
+        if not name.startswith(_SERVERS_OWN):
+            os.removexattr(live, name)
+    apply_attributes(entry, live, _SERVERS_OWN)
 
 
 def _is_identical(entry: Entry, live: int) -> bool:

@@ -122,6 +122,7 @@ def test_a_retired_home_is_out_of_reach_and_comes_back_whole(
     client = new_client(start_server(served, environment=name_service.environment))
     homes = client.handle(root)
     own = client.lookup(homes, "alice", user=ALICE)
+    notes = client.lookup(own, "notes", user=ALICE)
     assert (root / "alice/notes/first").read_text() == "welcome"
     write_acl(root / "alice", "access", f"u::rwx,u:{BOB.uid}:r-x,g::---,m::r-x,o::---")
     file = client.create(own, "thesis", user=ALICE)
@@ -130,12 +131,12 @@ def test_a_retired_home_is_out_of_reach_and_comes_back_whole(
     assert not (root / ARCHIVE).exists()
 
     home("retire", "alice", "bob")
-    archive = client.lookup(homes, ARCHIVE, user=ALICE)
+    assert client.on(homes, ops.lookup(ARCHIVE)).status == Status.NOENT
     for name, user in {"alice": ALICE, "bob": BOB}.items():
         client.on(homes, ops.access(), user=user).checked()
         assert client.on(homes, ops.lookup(name), user=user).status == Status.NOENT
-        assert client.on(own, ops.lookup("thesis"), user=user).status == Status.ACCESS
-        assert client.on(archive, ops.lookup(f"{name}.{user.uid}"), user=user).status == Status.ACCESS
+        assert client.on(own, ops.lookup("thesis"), user=user).status == Status.STALE
+        assert client.on(notes, ops.remove("first"), user=user).status == Status.STALE
     # What a client had not yet sent is not lost.
     client.on(file.handle, ops.write(0, b"last words", file.stateid), user=ALICE).checked()
     client.close(file)

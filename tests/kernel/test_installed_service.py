@@ -157,9 +157,11 @@ def test_home_quotas_and_switching_releases(machine):
     holder.wait(PATIENCE)
 
 
+@pytest.mark.timeout(2400)
 def test_guide(machine):
     checks = {"2.": check_the_pool, "With autofs": check_the_mounts, "5.": check_the_mounts, "6.": check_the_cache}
     checks |= {"At the start": enrol, "During": check_the_new_homes, "When a student": check_the_retired_homes}
+    checks |= {"Restore one": lose_the_model, "Restore the whole": lose_the_pool, "Restore the system": check_the_model}
     machine.run(HARDWARE)
     for block in GUIDE:
         for heading in [heading for heading in checks if block.heading.startswith(heading)]:
@@ -170,9 +172,9 @@ def test_guide(machine):
     check_the_returned_home(machine)
 
     # The mount has outlived the restored state directory.
-    model = "models/huggingface/model"
-    assert machine.run(f"dd if=/pool/{model} iflag=direct status=none", timeout=PATIENCE).stdout == "one\ntwo\n"
-    assert machine.run(f"cat /backup/pool/latest/{model}; ls /pool/scratch").stdout == "one\ntwo\n"
+    check_the_model(machine)
+    assert machine.run("ls /pool/scratch; systemctl is-active back-up-pool.timer").stdout == "active\n"
+    wait_until(lambda: machine.run("ls /pool/homes/.snapshot").stdout, "the schedule has taken one", PATIENCE)
     assert machine.run("stat -c %a /backup/fusionpy.tar; systemctl is-enabled fusionpy").stdout == "600\nenabled\n"
 
 
@@ -192,6 +194,21 @@ def check_the_cache(machine):
     for user, text in ((ALICE, "one"), (BOB, "two")):
         machine.run(f"{cache}; flock model.lock echo {text} >>model", user=user, groups=[LAB])
     assert "Permission denied" in machine.run(f"{cache}; echo three >>model", user=BOB + 1, check=False).stderr
+
+
+def lose_the_model(machine):
+    machine.run("getfacl -Rn /srv/pool/models/huggingface >/root/acls; rm -r /srv/pool/models/huggingface")
+
+
+def lose_the_pool(machine):
+    check_the_model(machine)
+    machine.run("umount /pool/models; find /srv/pool/{models,datasets} -mindepth 1 -delete", timeout=PATIENCE)
+
+
+def check_the_model(machine):
+    read = "dd if=/pool/models/huggingface/model iflag=direct status=none"
+    wait_until(lambda: machine.run(read, check=False, timeout=PATIENCE).stdout == "one\ntwo\n", "it is back", PATIENCE)
+    machine.run("diff <(getfacl -Rn /srv/pool/models/huggingface | sort) <(sort /root/acls)")
 
 
 def homes_listed(machine):

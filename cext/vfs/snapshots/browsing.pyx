@@ -1,7 +1,7 @@
 """`.snapshot` in any directory: it has an entry for each snapshot, which is that directory as it was then."""
 
 from libc.stdint cimport uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy, memset, strcpy, strrchr
+from libc.string cimport memcpy, memset, strcpy, strrchr
 from posix.fcntl cimport O_CLOEXEC
 from posix.stat cimport S_IFDIR, S_IFMT
 from posix.unistd cimport X_OK, close
@@ -21,7 +21,8 @@ from fusionpy._native.vfs.snapshots.records cimport (
     view_in,
 )
 from fusionpy._native.vfs.snapshots.store cimport (
-    MOST_LEVELS, Snapshot, find_snapshot, id_in, open_list, open_snapshot, open_store, open_version, read_entry,
+    MOST_LEVELS, Snapshot, find_snapshot, id_in, is_text, open_list, open_snapshot, open_store, open_version,
+    read_entry,
 )
 
 # Something in the store, open, and how the client sees it.
@@ -34,7 +35,7 @@ cdef const char* directory_name = b".snapshot"
 
 
 cdef bint is_snapshot_directory(Bytes name) noexcept nogil:
-    return name.length == 9 and memcmp(name.data, directory_name, name.length) == 0
+    return is_text(name, directory_name)
 
 
 cdef int make_key(const Export* export, Found* found, FileKey* key) noexcept nogil:

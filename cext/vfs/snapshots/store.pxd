@@ -15,7 +15,9 @@ cdef struct Snapshot:
     # A descriptor of the export's store.
     int store
 
-cdef bint is_store_name(Bytes name) noexcept nogil
+cdef const char* store_name
+
+cdef bint is_text(Bytes name, const char* text) noexcept nogil
 cdef int open_store(const Export* export, int* store) noexcept nogil
 cdef int open_list(int store, int* descriptor) noexcept nogil
 cdef uint64_t id_in(const char* name) noexcept nogil

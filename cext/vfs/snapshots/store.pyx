@@ -32,16 +32,12 @@ cdef struct VersionSearch:
     uint64_t latest
     bint is_directory
 
-cdef const char* store_name = b".fusionpy-snapshots"
+store_name = b".fusionpy-snapshots"
 STORE_NAME = <bytes>store_name
 
 
-cdef inline bint is_text(Bytes name, const char* text) noexcept nogil:
+cdef bint is_text(Bytes name, const char* text) noexcept nogil:
     return name.length == strlen(text) and memcmp(name.data, text, name.length) == 0
-
-
-cdef bint is_store_name(Bytes name) noexcept nogil:
-    return is_text(name, store_name)
 
 
 cdef int open_path(int directory, const char* path, int* descriptor) noexcept nogil:

@@ -1,1 +1,2 @@
 HIDDEN_PREFIX: bytes
+ARCHIVE_NAME: bytes

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from fusionpy._native.vfs.names import ARCHIVE_NAME
 from fusionpy._native.vfs.renaming import rename_to_new_name
 from fusionpy.exports.homes.making import PRIVATE
-from fusionpy.exports.homes.names import OWN_PREFIX, is_taken, open_subdirectory, subdirectories
+from fusionpy.exports.homes.names import is_taken, open_subdirectory, subdirectories
 from fusionpy.vfs import private, projects, walking
 from fusionpy.vfs.posix_acls import remove_acls
 
-ARCHIVE = f"{OWN_PREFIX}retired"
+ARCHIVE = os.fsdecode(ARCHIVE_NAME)
 _ATTRIBUTE = "trusted.fusionpy.retired"
 
 
