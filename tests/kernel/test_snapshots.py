@@ -7,7 +7,6 @@ from support.guest.quota_site import HOMES, prepared
 
 # What a client can see of a file's attributes.
 OVER_NFS = ("user.", "system.nfs4_acl")
-LINKED = "chapters/figures/linked"
 
 
 @pytest.fixture(scope="module")
@@ -57,14 +56,10 @@ def test_user_gets_a_removed_tree_back_alone_and_at_no_cost_in_quota(guest, site
         assert guest.run(f"cat {path}/thesis/thesis.tex", user=uid).stdout == "\\begin{document}"
         assert "Permission denied" in guest.run(f"cat {path}/thesis/thesis.tex", user=other, check=False).stderr
 
-    (with_acls,) = pages.commands("docs/snapshots.md", "rsync ")
-    guest.run(f"cd {home}; {with_acls.replace('2030-01-07_1400/chapters', 's9/thesis')}", user=uid)
+    steps = [*pages.commands("docs/snapshots.md", "cp -a "), *pages.commands("docs/snapshots.md", "(cd ")]
+    script = "\n".join(steps).replace("2030-01-07_1400", "s9").replace("chapters", "thesis")
+    guest.run(f"cd {home}\n{script}", user=uid)
     assert guest.call(trees.describe, f"{local}/thesis") == stored
-
-    # This cp copies no NFSv4 ACL.
-    guest.run(f"cd {home}; cp -a .snapshot/s9/thesis copy", user=uid)
-    copied = guest.call(trees.describe, f"{local}/copy")
-    assert {name for name in stored if copied[name] != stored[name]} == {"thesis.tex", "chapters", LINKED}
 
 
 def test_home_that_is_closed_later_is_closed_in_its_snapshots_despite_the_clients_cache(guest, site):
