@@ -53,7 +53,9 @@ def take(state_directory: Path, boot_count: int, owners: Iterable[bytes]) -> Hel
 
 class Summaries:
     def __init__(self, state_directory: Path, boot_count: int, clients: ClientTable, locks: LockTable) -> None:
-        self._directory, self._boot_count = state_directory / NAME, boot_count
+        # If a failed volume is detached, its notes must not seem to be gone.
+        self._descriptor = os.open(state_directory, os.O_PATH)
+        self._directory, self._boot_count = Path(f"/proc/self/fd/{self._descriptor}", NAME), boot_count
         self._clients, self._locks = clients, locks
         self._stored: dict[bytes, _Stored] = {}
         self._writing: dict[bytes, _Writing] = {}
@@ -87,6 +89,7 @@ class Summaries:
     async def close(self) -> None:
         await asyncio.gather(*(writing.succeeds for writing in self._writing.values()))
         self._pool.close(wait=False)
+        os.close(self._descriptor)
 
     def _reach_of(self, owner: bytes) -> int:
         return int(self._stored[owner].reach if owner in self._stored else _EVERYWHERE)

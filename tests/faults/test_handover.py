@@ -137,6 +137,15 @@ def test_a_note_that_cannot_be_widened_allows_only_plain_opens(scene):
 
 
 @pytest.mark.long
+def test_a_note_on_a_volume_that_has_been_detached_still_binds(scene, disk):
+    summaries.wait_until_idle(scene.server)
+    disk.cut_power()
+    disk.unmount()
+    assert scene.idle.on(scene.files["unused"], *USES["share"]).status == Status.DELAY
+    scene.server.kill()
+
+
+@pytest.mark.long
 def test_a_full_state_directory_costs_no_lock(scene, disk):
     fill_up(disk)
     time.sleep(7)
