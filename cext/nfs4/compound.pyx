@@ -218,7 +218,8 @@ cdef void record_result(Request* request, Worker* worker, int status) noexcept n
         rewind(&request.reply, body_at)
     status = screen_result(request, worker, status, row.changes_files, is_query(row, worker))
     status = note_result(request, worker, status, row.changes_files)
-    if compound.change.created != NULL:
+    # What a call without a slot finds was made before the restart.
+    if compound.change.created != NULL and compound.slot != NULL:
         note_new_file(compound.change.created)
     if status and row.failure_has_bitmap and request.reply.at == body_at:
         open_reply(request, False)

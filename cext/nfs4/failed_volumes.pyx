@@ -61,9 +61,10 @@ cdef int screen_result(Request* request, Worker* worker, int status, bint change
     """Return the status for the client. `is_query` if a success may be a part, such as a listing cut short."""
     cdef Compound* compound = &request.compound
     cdef Slot* slot = <Slot*>compound.slot
-    if slot == NULL or request.call.failed:
+    if compound.operations_done == 0 or request.call.failed:
         return status
-    if compound.change.is_made or (status != wire.STATUS_DELAY and must_run_once(request, changes_files)):
+    cdef bint has_tried_change = status != wire.STATUS_DELAY and must_run_once(request, changes_files)
+    if slot != NULL and (has_tried_change or compound.change.is_made):
         slot.may_have_changed = True
     if status == wire.STATUS_OK and not is_query:
         return status
@@ -75,14 +76,17 @@ cdef int screen_result(Request* request, Worker* worker, int status, bint change
     if not (has_shut_down(export) or (status and has_shut_down(compound.saved.export))):
         return status
     drop_data(request, compound.result_at + 8)
-    slot.is_in_doubt = slot.may_have_changed
+    if slot != NULL:
+        slot.is_in_doubt = slot.may_have_changed
     # The client sees no status then, but the audit log does.
-    return wire.STATUS_IO if slot.is_in_doubt else wire.STATUS_DELAY
+    return wire.STATUS_IO if slot == NULL or slot.is_in_doubt else wire.STATUS_DELAY
 
 
 cdef bint is_in_doubt(const Request* request) noexcept nogil:
-    """Only while it has its slot."""
-    return request.compound.slot != NULL and (<Slot*>request.compound.slot).is_in_doubt
+    """Before it lets go of its slot. One that has none is a retransmission, whose original may have made a change."""
+    if request.compound.slot != NULL:
+        return (<Slot*>request.compound.slot).is_in_doubt
+    return request.compound.status == wire.STATUS_IO and has_shut_down(export_needed(request))
 
 
 cdef void end_silence(Job* job, Worker* worker) noexcept nogil:
