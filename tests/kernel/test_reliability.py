@@ -175,19 +175,22 @@ def test_after_a_crash_a_dead_workstation_holds_up_only_its_own_files(guest, dis
     guest.start(f"exec 3<>{dead}/delegated; echo opened; read").wait_for_output("opened")
     assert is_locked(f"{server.export}/locked")
 
-    with second_client_cut_off(guest):
+    with contextlib.ExitStack() as cut:
+        # The route goes with the link.
+        cut.callback(guest.run, route_to_host)
+        cut.enter_context(second_client_cut_off(guest))
         summaries.wait_until_idle(server, clients=2)
         server.kill()
         server.start()
         guest.run(f"cd {alive}; echo new >draft; mv draft final; echo more >>untouched; flock untouched cat locked")
         waiting = [guest.start(f"flock {alive}/locked true"), guest.start(f"cat {alive}/delegated")]
         time.sleep(3)
-        guest.run(f"rm {alive}/final")
+        # An open that waits may keep its directory locked on the client, so this changes no name.
+        guest.run(f"cat {alive}/final")
         assert [job.status for job in waiting] == [None, None]
         (awaited,) = Admin(server).json("status")["grace"]["waiting_for"]
         Admin(server).text("evict", awaited["name"])
         assert [job.wait().stdout for job in waiting] == ["", "old\n"]
-    guest.run(route_to_host)
     assert (disk.path / "export/untouched").read_text() == "old\nmore\n"
 
 
