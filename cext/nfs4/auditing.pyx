@@ -266,6 +266,8 @@ cdef void note_open(const Request* request) noexcept nogil:
     cdef Event event
     describe_operation(&event, request, wire.STATUS_OK, False)
     submit(&event)
+    if request.compound.is_replay:
+        return
     cdef uint64_t file_id = event.current.file_id
     begin_event(&event, request, &request.compound.current, TRANSFER)
     event.current.file_id, event.open_serial = file_id, serial_of(&request.compound.current_stateid)
@@ -317,6 +319,9 @@ cdef int note_result(Request* request, Worker* worker, int status, bint changes_
     if status and compound.refused_by != NULL:
         return note_refusal(request, worker, status) if compound.refused_by.audits_changes else status
     if not is_audited(request) or compound.current.file == NULL or request.call.failed:
+        return status
+    # A replay may find the file of a LINK, or the source of a RENAME, removed.
+    if compound.is_replay and compound.saved.export != NULL and compound.saved.file == NULL:
         return status
     if status:
         return note_failure(request, worker, status, changes_files)

@@ -23,6 +23,7 @@ from fusionpy._native.vfs.durability cimport sync_or_force_log
 from fusionpy._native.vfs.eviction cimport evict_bucket_of
 from fusionpy._native.vfs.exports cimport Export
 from fusionpy._native.vfs.leases cimport lower_lease
+from fusionpy._native.vfs.replay_log cimport ReplayLog, store_entries
 
 
 cdef int move_to_change_pool(Request* request, bint is_quick) noexcept nogil:
@@ -91,10 +92,19 @@ cdef void free_removed(Change* change) noexcept nogil:
     evict_bucket_of(hash, volume)
 
 
+cdef void store_replay_entries(Job* job) noexcept nogil:
+    """Of this job and those that follow it."""
+    while job != NULL:
+        if (<Request*>job).compound.change.replay_log != NULL:
+            store_entries(<ReplayLog*>(<Request*>job).compound.change.replay_log)
+        job = job.next
+
+
 cdef void sync_batch(Queue jobs, Worker* worker) noexcept nogil:
     """Where the log is written in order, syncing the last change covers the earlier ones."""
     cdef Compound* last = &(<Request*>jobs.last).compound
     cdef uint64_t covered_volume = last.current.file.key.device if last.current.export.has_ordered_log else 0
+    store_replay_entries(jobs.first)
     cdef int shared_status = sync_change(last)
     cdef Compound* compound
     cdef Job* job

@@ -15,6 +15,7 @@ from fusionpy._native.nfs4.context cimport NativeOperation, OperationFunction, e
 from fusionpy._native.nfs4.failed_volumes cimport is_in_doubt, require_volume, screen_result, withhold_reply
 from fusionpy._native.nfs4.new_files cimport note_new_file
 from fusionpy._native.nfs4.policy cimport require_flavor_for_operation, require_like_exports
+from fusionpy._native.nfs4.replays cimport is_gone, replay_operation, was_done
 from fusionpy._native.nfs4.routing cimport address_to_pool, check_route
 from fusionpy._native.nfs4.sessions cimport release_slot
 cimport fusionpy._native.observe.counters as counters
@@ -34,7 +35,7 @@ from fusionpy._native.support.jobs cimport (
 cimport fusionpy._native.support.outcomes as outcomes
 from fusionpy._native.support.outcomes cimport blocked, destination_of, reason_of
 from fusionpy._native.vfs.access cimport Attempt
-from fusionpy._native.vfs.exports cimport is_absent, is_set
+from fusionpy._native.vfs.exports cimport Filehandle, is_absent, is_set
 
 cdef enum:
     # The opcode and the status.
@@ -119,6 +120,10 @@ cdef inline int too_big(const Compound* compound) noexcept nogil:
     return wire.STATUS_REP_TOO_BIG_TO_CACHE if compound.is_cached else wire.STATUS_REP_TOO_BIG
 
 
+cdef inline bint is_missing(const Filehandle* target) noexcept nogil:
+    return not (is_set(target) or is_gone(target))
+
+
 cdef int admit(const Request* request, const Row* row) noexcept nogil:
     """What every operation must pass, in the order that RFC 8881 gives the errors."""
     cdef const Compound* compound = &request.compound
@@ -135,7 +140,7 @@ cdef int admit(const Request* request, const Row* row) noexcept nogil:
         return wire.STATUS_NOTSUPP
     if compound.is_uncached_retry:
         return wire.STATUS_RETRY_UNCACHED_REP
-    if (row.needs_file and not is_set(&compound.current)) or (row.needs_saved_file and not is_set(&compound.saved)):
+    if (row.needs_file and is_missing(&compound.current)) or (row.needs_saved_file and is_missing(&compound.saved)):
         return wire.STATUS_NOFILEHANDLE
     if row.needs_file and is_absent(&compound.current) and not row.takes_absent_file:
         return wire.STATUS_MOVED
@@ -147,6 +152,13 @@ cdef int admit(const Request* request, const Row* row) noexcept nogil:
     ):
         return too_big(compound)
     return require_like_exports(request) if row.needs_saved_file and row.changes_files else wire.STATUS_OK
+
+
+cdef int admit_to_replay(Request* request, const Row* row) noexcept nogil:
+    """What the call had not done by the crash, its client must send in a new session."""
+    if not request.call.failed and was_done(request):
+        return too_big(&request.compound) if row.reply_bound > remaining(&request.reply) else wire.STATUS_OK
+    return wire.STATUS_BADSESSION if row.is_front_end or row.changes_state or row.changes_files else admit(request, row)
 
 
 cdef void begin_operation(Request* request) noexcept nogil:
@@ -187,15 +199,22 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     put32(&request.reply, wire.STATUS_OK)
     open_reply(request, True)
     if not compound.change.is_made:
-        status = require_log(request, row.changes_files) or admit(request, row) or pacing
-        status = status or require_volume(request, row.changes_files)
+        status = (
+            require_log(request, row.changes_files)
+            or (admit_to_replay(request, row) if compound.is_replay else admit(request, row))
+            or pacing
+            or require_volume(request, row.changes_files)
+        )
     if compound.has_wrong_flavor:
         status = require_flavor_for_operation(request) or status
     if status == wire.STATUS_OK and row.is_front_end:
         # A removed file is stale, where the system calls would go on.
         status = examine_current(request, &attempt) if row.changes_files else wire.STATUS_OK
         return status or outcomes.MOVE_TO_FRONT_END
-    status = status or row.function(request, worker)
+    if compound.is_replay:
+        status = status or replay_operation(request, worker, row.function, row.needs_file)
+    else:
+        status = status or row.function(request, worker)
     if status == wire.STATUS_NOSPC and not compound.upcall.follow_up:
         status = blocked(wire.UPCALL_NO_SPACE)
     if status > 0 or reason_of(status):
@@ -269,7 +288,8 @@ cdef void finish(Job* job, Worker* worker) noexcept nogil:
     end_usage(request, worker)
     release_file(compound.current.file)
     release_file(compound.saved.file)
-    cdef bint is_withheld = is_in_doubt(request)
+    # After DELAY a replay would come back as a new call, and make its change again.
+    cdef bint is_withheld = is_in_doubt(request) or (compound.is_replay and compound.status == wire.STATUS_DELAY)
     release_slot(request)
     if is_withheld:
         run_at_home(request, worker, withhold_reply)

@@ -10,6 +10,7 @@ from fusionpy._native.nfs4.context cimport native_operation
 from fusionpy._native.nfs4.machine_credential cimport Protection, SessionHead
 from fusionpy._native.nfs4.policy cimport has_options_of
 from fusionpy._native.nfs4.references cimport ClientRef
+from fusionpy._native.nfs4.replays cimport begin_replay
 from fusionpy._native.nfs4.slots cimport Slot, SlotTable, close_slots, find_slot, fit_slots, open_slots
 from fusionpy._native.rpc.gss.contexts cimport fingerprint_of
 from fusionpy._native.rpc.model cimport FAILURE_ROOM, LARGE_BUFFER, SMALL_BUFFER, Payload
@@ -26,6 +27,7 @@ from fusionpy._native.support.linux cimport (
 from fusionpy._native.support.mailbox cimport post_home
 from fusionpy._native.support.outcomes cimport REPLAYED, WAIT_FOR_ORIGINAL
 from fusionpy._native.support.table cimport Table, find, insert, open_table, remove
+from fusionpy._native.vfs.replay_log cimport release_holds
 
 cdef enum:
     # Past this many, the connection that was bound first is forgotten until it is used again.
@@ -137,6 +139,7 @@ cdef int claim_slot(Request* request, Slot* slot, uint32_t sequence) noexcept no
     slot.was_used, slot.is_running, slot.takes_any_sequence = True, True, False
     slot.flavor, slot.caller = request.flavor, caller_of(request)
     slot.reply_length = 0
+    release_holds(&slot.holds)
     if request.compound.is_cached:
         slot.peer, slot.call_hash = request.connection.peer, hash_call(request)
     request.compound.slot = slot
@@ -190,15 +193,37 @@ cdef int enter_session(Request* request, const Worker* worker, Session* session)
     return status
 
 
+cdef void put_result(Request* request, uint32_t highest_slot, uint32_t target_slot, uint32_t flags) noexcept nogil:
+    cdef const SequenceArguments* arguments = &arguments_of(request).sequence
+    put_raw(&request.reply, arguments.session_id, wire.NFS_SESSION_ID_BYTES)
+    put32(&request.reply, arguments.sequence)
+    put32(&request.reply, arguments.slot)
+    put32(&request.reply, highest_slot)
+    put32(&request.reply, target_slot)
+    put32(&request.reply, flags)
+
+
+cdef int enter_lost_session(Request* request) noexcept nogil:
+    """The flag has Linux recover as after BADSESSION, once this reply has taken effect.
+
+    At RESTART_RECLAIM_NEEDED it would choose what to reclaim at once, and so leave out what this call opens.
+    """
+    cdef uint32_t highest_slot = max(arguments_of(request).sequence.slot, arguments_of(request).sequence.highest_slot)
+    if not begin_replay(request):
+        return wire.STATUS_BADSESSION
+    atomic_add(&replays, 1)
+    put_result(request, highest_slot, highest_slot, wire.SEQUENCE_FLAG_BACKCHANNEL_FAULT)
+    return wire.STATUS_OK
+
+
 cdef int sequence(Request* request, Worker* worker) noexcept nogil:
     if request.compound.operations_done:
         return wire.STATUS_SEQUENCE_POS
     cdef const SequenceArguments* arguments = &arguments_of(request).sequence
-    cdef uint32_t sequence_id = arguments.sequence, slot_id = arguments.slot
-    request.compound.is_cached = arguments.is_cached
+    request.compound.is_cached, request.compound.after_sequence = arguments.is_cached, request.call.at
     cdef Session* session = <Session*>find(&session_table, arguments.session_id, wire.NFS_SESSION_ID_BYTES)
     if session == NULL:
-        return wire.STATUS_BADSESSION
+        return enter_lost_session(request)
 
     cdef uint32_t size = 0, target = 0
     cdef int status = check_limits(request, session)
@@ -217,12 +242,7 @@ cdef int sequence(Request* request, Worker* worker) noexcept nogil:
     request.compound.client, request.compound.client_id = session.client, session.client.id
     request.reply_limit = session.max_cached_response if request.compound.is_cached else session.max_response
     request.reply_limit -= request.security.trailer_room
-    put_raw(&request.reply, session.id, wire.NFS_SESSION_ID_BYTES)
-    put32(&request.reply, sequence_id)
-    put32(&request.reply, slot_id)
-    put32(&request.reply, size - 1)
-    put32(&request.reply, target - 1)
-    put32(&request.reply, atomic_get(&session.status_flags))
+    put_result(request, size - 1, target - 1, atomic_get(&session.status_flags))
     return wire.STATUS_OK
 
 

@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from fusionpy._native.rpc.model cimport Payload, Peer
 from fusionpy._native.support.jobs cimport Queue
+from fusionpy._native.vfs.replay_log cimport Hold
 
 cdef struct Slot:
     uint32_t number
@@ -24,6 +25,8 @@ cdef struct Slot:
     uint32_t reply_length
     # Counted from the start of `reply`.
     Payload payload
+    # On the replay log's entries for its last call.
+    Hold* holds
 
 # Under its session's lock.
 cdef struct SlotTable:

@@ -6,6 +6,7 @@ cimport wire
 from fusionpy._native.rpc.model cimport REQUESTS_PER_CONNECTION
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get
 from fusionpy._native.support.linux cimport NANOSECONDS, monotonic_now
+from fusionpy._native.vfs.replay_log cimport release_holds
 
 cdef enum:
     # Linux takes no more.
@@ -29,6 +30,7 @@ cdef void set_size(SlotTable* table, uint32_t size) noexcept nogil:
     """To shrink, or once there is room for the pointers."""
     for number in range(size, table.size):
         if table.slots[number] != NULL:
+            release_holds(&table.slots[number].holds)
             free(table.slots[number].reply)
             free(table.slots[number])
     for number in range(table.size, size):

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from fusionpy._native.observe.audit.events cimport Effects
 from fusionpy._native.state.conflicts cimport Intent
-from fusionpy._native.state.model cimport Client, File, State, Stateid
+from fusionpy._native.state.model cimport Client, File, FileKey, State, Stateid
 from fusionpy._native.support.cursor cimport Bytes, Cursor
 from fusionpy._native.support.jobs cimport Job, Queue, Worker
 from fusionpy._native.support.linux cimport pthread_t
@@ -209,6 +209,8 @@ cdef struct Change:
     File* removed
     # For RENAME: the source's, then the target's.
     ChangeInfo directories[2]
+    # The replay log that has its entry, if any.
+    void* replay_log
 
 # What an operation asks of Python, and the answer. Its file and state are references.
 cdef struct Upcall:
@@ -268,6 +270,12 @@ cdef struct Compound:
     uint64_t client_id
     bint is_cached
     bint is_uncached_retry
+    # Where the call goes on after SEQUENCE, and what the replay log knows the call by, or 0 until that is needed.
+    size_t after_sequence
+    uint64_t call_id
+    # It made a change in an earlier run of the server, and has no session. What it created may be gone.
+    bint is_replay
+    const FileKey* gone_creation
 
     Filehandle current
     # What the current export's rule gives this call. Under the wrong flavour that is nothing.

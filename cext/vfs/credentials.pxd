@@ -49,6 +49,8 @@ cdef int act_as_server() noexcept nogil
 cdef int use_umask(uint32_t mask) noexcept nogil
 cdef int borrow_effective_uid(uint32_t uid) noexcept nogil
 cdef int return_effective_uid() noexcept nogil
+cdef bint borrow_administration() noexcept nogil
+cdef void return_administration() noexcept nogil
 
 
 cdef inline size_t used_size(const Credential* credential) noexcept nogil:

@@ -18,7 +18,7 @@ cdef extern from "<linux/capability.h>" nogil:
     enum:
         _LINUX_CAPABILITY_VERSION_3
         CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER, CAP_FSETID, CAP_MKNOD, CAP_LEASE
-        CAP_SETGID, CAP_SETUID, CAP_IPC_LOCK
+        CAP_SETGID, CAP_SETUID, CAP_IPC_LOCK, CAP_SYS_ADMIN, CAP_SYS_RESOURCE
     struct CapabilityHeader "__user_cap_header_struct":
         uint32_t version
         int pid
@@ -49,6 +49,8 @@ cdef struct Identity:
     bint privileged
     bint has_own_umask
     uint32_t umask
+    # The effective capabilities, while it has borrowed more.
+    uint32_t lent_from
     Credential credential
 
 assert sizeof(Identity) <= sizeof(thread_storage)
@@ -222,6 +224,28 @@ cdef int borrow_effective_uid(uint32_t uid) noexcept nogil:
 cdef int return_effective_uid() noexcept nogil:
     # Becoming root again raises every capability, so the identity is set anew at once.
     return wire.STATUS_SERVERFAULT if syscall(SYS_setresuid, NO_ID, server_credential.uid, NO_ID) else act_as_server()
+
+
+cdef bint borrow_administration() noexcept nogil:
+    """For one system call on a file of the server's own. After True, `return_administration` is due."""
+    cdef CapabilityHeader header = CapabilityHeader(_LINUX_CAPABILITY_VERSION_3, 0)
+    cdef CapabilitySets sets[2]
+    if syscall(SYS_capget, &header, sets):
+        return False
+    (<Identity*>thread_storage).lent_from = sets[0].effective
+    sets[0].effective |= sets[0].permitted & (1 << CAP_SYS_ADMIN | 1 << CAP_SYS_RESOURCE)
+    return syscall(SYS_capset, &header, sets) == 0
+
+
+cdef void return_administration() noexcept nogil:
+    cdef Identity* identity = <Identity*>thread_storage
+    cdef CapabilityHeader header = CapabilityHeader(_LINUX_CAPABILITY_VERSION_3, 0)
+    cdef CapabilitySets sets[2]
+    cdef bint has_failed = syscall(SYS_capget, &header, sets)
+    sets[0].effective = identity.lent_from
+    # The next change of identity then sets them all anew.
+    if has_failed or syscall(SYS_capset, &header, sets):
+        identity.known = False
 
 
 cdef class Caller:

@@ -16,6 +16,7 @@ cdef struct NewFile:
 cdef int create_file(
     const Name* name, const NewFile* kind, const NewAttributes* attributes, const Credential* caller, File** created
 ) noexcept nogil
+cdef int finish_creation(File* file, const NewAttributes* attributes, const Credential* caller) noexcept nogil
 cdef int link_file(const File* file, const Name* name, const Credential* caller) noexcept nogil
 cdef int remove_name(const Name* name, uint32_t format, const Credential* caller) noexcept nogil
 cdef int rename_file(const Name* old, const Name* new, const Credential* caller) noexcept nogil

@@ -3,7 +3,7 @@
 from libc.string cimport memcpy
 from posix.fcntl cimport O_CLOEXEC, O_CREAT, O_EXCL, O_RDWR
 from posix.stat cimport S_IFDIR, S_IFLNK, S_IFREG, S_ISDIR, struct_stat
-from posix.unistd cimport close, ftruncate
+from posix.unistd cimport close, ftruncate, truncate
 
 cimport wire
 from fusionpy._native.state.model cimport release_file
@@ -143,6 +143,16 @@ cdef int create_file(
         release_file(created[0])
         created[0] = NULL
     return status
+
+
+cdef int finish_creation(File* file, const NewAttributes* attributes, const Credential* caller) noexcept nogil:
+    """Set the attributes that a crash may have kept `create_file` from setting."""
+    cdef char path[DESCRIPTOR_PATH_BYTES]
+    cdef FileStatus found
+    cdef int status = read_file_status(file, &found) or act_as(caller)
+    if status == wire.STATUS_OK and attributes.size > 0 and found.stat.st_size == 0:
+        status = status_after(truncate(path_of(file, path), attributes.size))
+    return status or set_remaining(file, attributes[0], caller)
 
 
 cdef int link_file(const File* file, const Name* name, const Credential* caller) noexcept nogil:

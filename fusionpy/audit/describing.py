@@ -57,6 +57,7 @@ class Describer:
             record.reason = _REASONS.get(event.occasion)
             return [record]
         record.operation = _OPERATIONS[event.opcode]
+        record.change_id = f"{event.change_id:016x}" if event.change_id else None
         add_details(record, event)
         if event.status or event.is_denial:
             _add_failure(record, event)

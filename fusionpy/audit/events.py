@@ -51,6 +51,8 @@ class Event(codec.Record, gc=False):
     file_id: U64
     replaced_id: U64
     bytes_copied: U64
+    change_id: U64
+    is_replay: bool
     withheld: U32
     # For a failure: how often it was repeated.
     bytes_read: U64

@@ -57,6 +57,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     source: str | None = None
     source_id: int | None = None
     replaced_id: int | None = None
+    change_id: str | None = None
 
     access: str | None = None
     withheld: list[str] | None = None

@@ -20,6 +20,7 @@ from fusionpy.audit import checkpoints, events, side_files
 from fusionpy.audit.condition import NO_ROOM, Condition
 from fusionpy.audit.describing import Describer
 from fusionpy.audit.directory import Position
+from fusionpy.audit.earlier_changes import EarlierChanges
 from fusionpy.audit.journal import Journal
 from fusionpy.audit.records import Record
 from fusionpy.audit.retention import Retention
@@ -64,6 +65,7 @@ class Writer:
         self._rings.register(eventfd, select.POLLIN)
         self._names = side_files.SavedNames(directory)
         self._retention = Retention(directory, journal)
+        self._earlier_changes = EarlierChanges(directory)
         self._levels: dict[str, str] = {}
         # A recovery of the saved checkpoint reads the files from this one on.
         self._needed_from = journal.end.number
@@ -200,6 +202,8 @@ class Writer:
         for event in events.decode_all(taken):
             is_for_log = event.occasion != Occasion.CHECKPOINT
             try:
+                if event.is_replay and not self._earlier_changes.add(event.change_id):
+                    continue
                 (self._pending if is_for_log else self._checkpoint).extend(self._describer.records_of(event))
             except Exception:
                 logger.exception("an audit event could not be described")

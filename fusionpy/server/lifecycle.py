@@ -43,6 +43,7 @@ from fusionpy.server.wiring import running_service
 from fusionpy.state.store import Store
 from fusionpy.vfs.layout import lay_out
 from fusionpy.vfs.mount_watcher import MountWatcher
+from fusionpy.vfs.replay_logs import ReplayLogs, keeping_replay_logs
 from fusionpy.vfs.tree import Served
 
 logger = unthrottled_logger(__name__)
@@ -146,6 +147,8 @@ class Server:
                 audit,
             )
         )
+        replay_logs = ReplayLogs(Path(config.state_dir), store.server_id, config.lease, self._service.workers)
+        await started.enter_async_context(keeping_replay_logs(replay_logs, self._served, store.handle_key))
         limits = await started.enter_async_context(enforcing_limits(config, name_service))
         front_end = FrontEnd(self._service, self._on_message)
         front_end.start()
@@ -162,7 +165,7 @@ class Server:
         self._endpoints = self._listeners.endpoints
         self._listeners.start()
         await started.enter_async_context(endpoints.kept_open(config, self._listeners))
-        self._reloader = Reloader(self, self._served, self._service, limits, self._arrivals)
+        self._reloader = Reloader(self, self._served, self._service, limits, self._arrivals, replay_logs)
         host_names.changing = self._reloader.renaming
         commands = commands_for(view, self._service, limits, self.reload)
         commands |= await started.enter_async_context(watching(view, usage, fusionpy.__version__))
@@ -184,6 +187,7 @@ class Server:
             host_names.keep_fresh(),
             watcher.follow(lambda: self.config, self._reloader.follow_mounts),
             self._service.snapshots.keep(),
+            replay_logs.keep(self._served),
             volumes.close_idle_files(self._service),
             volumes.prepare_for_full_volumes(self._service, self._served),
             volumes.leave_unexported(self._served),

@@ -24,6 +24,7 @@ from fusionpy.rpc.arrivals import Arrivals
 from fusionpy.server import mounts, preflight
 from fusionpy.server.offers import Offers
 from fusionpy.vfs.layout import Layout, lay_out
+from fusionpy.vfs.replay_logs import ReplayLogs
 from fusionpy.vfs.tree import Served
 from fusionpy.xdr.constants import StateKind
 
@@ -63,6 +64,7 @@ class Reloader:
     service: Service
     limits: Limits
     arrivals: Arrivals
+    replay_logs: ReplayLogs
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     _is_closed: bool = False
     _default_threads: Threads = field(default_factory=Threads)
@@ -158,6 +160,7 @@ class Reloader:
         )
         await asyncio.to_thread(admission.warn_of_unreachable_rules, new.exports)
         await service.homes.prepare(fresh)
+        await self.replay_logs.follow(tree.roots)
         await self.limits.expect(new.limits)
         await service.host_names.expect(names_in(new))
         service.recalls.watcher.withhold()

@@ -34,7 +34,7 @@ class HiddenLinks:
         if not is_writable(export.rules):
             return
         with contextlib.suppress(OSError):
-            if _may_run_out(root):
+            if may_run_out(root.descriptor):
                 self._make_directory(root)
                 with self._directory(root) as directory:
                     if projects.project_in(directory):
@@ -89,7 +89,7 @@ class HiddenLinks:
 
     def remove_directory_if_empty(self, root: FileRef) -> None:
         with contextlib.suppress(OSError):
-            if not _may_run_out(root):
+            if not may_run_out(root.descriptor):
                 os.rmdir(self._directory_name, dir_fd=root.descriptor)
 
     def _names_in_root(self) -> Iterator[bytes]:
@@ -130,11 +130,11 @@ def _holding_names(file: FileRef) -> Iterator[bool]:
         file.end_unlink()
 
 
-def _may_run_out(root: FileRef) -> bool:
-    """Whether the export's volume is nine tenths full, or it is under a directory quota."""
-    room = os.statvfs(root.descriptor)
+def may_run_out(directory: int) -> bool:
+    """Whether its volume is nine tenths full, or it is under a directory quota."""
+    room = os.statvfs(directory)
     is_low = room.f_bavail < room.f_blocks // 10 or room.f_favail < room.f_files // 10
-    return is_low or bool(projects.project_in(root.descriptor))
+    return is_low or bool(projects.project_in(directory))
 
 
 def _is_shielded(file: FileRef, parent: FileRef, root: FileRef) -> bool:

@@ -13,6 +13,7 @@ from fusionpy._native.nfs4.context cimport enter_filehandle, name_in, native_ope
 from fusionpy._native.nfs4.implied cimport mind_subdirectory
 from fusionpy._native.nfs4.masks cimport put_mask
 from fusionpy._native.nfs4.new_attributes cimport resolve_attributes
+from fusionpy._native.nfs4.replays cimport begin_logged_if_absent, end_logged
 from fusionpy._native.observe.audit.known_names cimport note_name
 from fusionpy._native.rpc.model cimport Change, Compound
 from fusionpy._native.state.conflicts cimport Conditions, Intent, present_conditions
@@ -22,13 +23,15 @@ from fusionpy._native.support.jobs cimport CHANGE_POOL, Worker
 from fusionpy._native.support.linux cimport makedev
 from fusionpy._native.support.outcomes cimport WAIT_FOR_SYNC
 from fusionpy._native.vfs.change_attribute cimport note_own_change
+from fusionpy._native.vfs.credentials cimport NO_ID
 from fusionpy._native.vfs.directories cimport DirectoryChange, begin_directory_change
 from fusionpy._native.vfs.exports cimport Filehandle
 from fusionpy._native.vfs.leases cimport end_own_change
 from fusionpy._native.vfs.names cimport Name
 from fusionpy._native.vfs.namespace cimport create_file
 from fusionpy._native.vfs.permissions cimport require_creation
-from fusionpy._native.vfs.setattr cimport sets_more_than_mode
+from fusionpy._native.vfs.replay_log cimport WILL_BE_NEW, trait_of_new
+from fusionpy._native.vfs.setattr cimport NewAttributes, sets_more_than_mode
 
 cdef enum:
     # Linux keeps 12 and 20 bits of a device's numbers.
@@ -52,6 +55,11 @@ cdef void reserve_created(Compound* compound, const OpenArguments* arguments) no
     reserve_open(change.created, change.reserved_for, arguments.owner, False, &conditions, &change.reserved)
 
 
+cdef void log_creation(Request* request, const Name* name, uint32_t format, const NewAttributes* new) noexcept nogil:
+    cdef uint32_t owner = request.credential.uid if new.uid == NO_ID and new.size <= 0 else NO_ID
+    begin_logged_if_absent(request, WILL_BE_NEW, name, trait_of_new(format, owner))
+
+
 cdef int create_in_current(
     Request* request, Bytes text, const NewFile* kind, GivenAttributes* given, const OpenArguments* opening
 ) noexcept nogil:
@@ -70,7 +78,10 @@ cdef int create_in_current(
     if status:
         status = require_creation(&name, &request.credential) or status
     else:
-        status = create_file(&name, kind, &given.new, &request.credential, &change.created)
+        # An unchecked OPEN can simply be done again.
+        if opening == NULL or opening.how != wire.CREATE_HOW_UNCHECKED:
+            log_creation(request, &name, kind.format, &given.new)
+        status = end_logged(request, create_file(&name, kind, &given.new, &request.credential, &change.created))
         end_own_change(name.directory)
     if status == wire.STATUS_OK and opening != NULL:
         reserve_created(&request.compound, opening)

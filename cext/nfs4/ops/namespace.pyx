@@ -15,6 +15,7 @@ from fusionpy._native.nfs4.changes cimport (
 )
 from fusionpy._native.nfs4.context cimport format_of, name_in, native_operation
 from fusionpy._native.nfs4.implied cimport mind_subdirectory, resume_implied, suspend_implied
+from fusionpy._native.nfs4.replays cimport begin_logged, begin_logged_if_absent, end_logged
 from fusionpy._native.observe.audit.known_names cimport note_name
 from fusionpy._native.rpc.model cimport Change, Compound, Request
 from fusionpy._native.rpc.upcalls cimport about_file, follow_up, is_waived
@@ -36,6 +37,7 @@ from fusionpy._native.vfs.leases cimport end_lease, end_own_change
 from fusionpy._native.vfs.names cimport Name, find_name
 from fusionpy._native.vfs.namespace cimport link_file, remove_name, rename_file
 from fusionpy._native.vfs.permissions cimport require_link, require_new_name, require_removal
+from fusionpy._native.vfs.replay_log cimport WILL_BE_THE_FILE, WILL_NOT_BE_THE_FILE, trait_of
 from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 
 
@@ -120,7 +122,8 @@ cdef int add_link(Request* request, File* file, const Name* name) noexcept nogil
     if status == wire.STATUS_OK:
         status = clear_for_change(request, file, ATTRIBUTES)
         if status == wire.STATUS_OK:
-            status = link_file(file, name, &request.credential)
+            begin_logged_if_absent(request, WILL_BE_THE_FILE, name, trait_of(&file.key))
+            status = end_logged(request, link_file(file, name, &request.credential))
             note_own_change(file)
             end_own_change(file)
         end_own_change(name.directory)
@@ -158,7 +161,8 @@ cdef int remove_entry(Request* request, const Name* name) noexcept nogil:
     if status == wire.STATUS_OK:
         status = begin_removal(request, file)
         if status == wire.STATUS_OK:
-            status = remove_name(name, file.format, &request.credential)
+            begin_logged(request, WILL_NOT_BE_THE_FILE, name, trait_of(&file.key))
+            status = end_logged(request, remove_name(name, file.format, &request.credential))
             end_removal(request, file, status == wire.STATUS_OK)
         end_own_change(name.directory)
     if reason_of(status):
@@ -198,7 +202,8 @@ cdef int move_file(Request* request, const Name* old, const Name* new, File* mov
         return status
     status = wire.STATUS_OK if replaced == NULL else begin_removal(request, replaced)
     if status == wire.STATUS_OK:
-        status = rename_file(old, new, &request.credential)
+        begin_logged(request, WILL_BE_THE_FILE, new, trait_of(&moved.key))
+        status = end_logged(request, rename_file(old, new, &request.credential))
         if replaced != NULL:
             end_removal(request, replaced, status == wire.STATUS_OK)
     end_own_change(moved)

@@ -15,7 +15,10 @@ from fusionpy._native.nfs4.context cimport enter_filehandle, native_operation, r
 from fusionpy._native.nfs4.delegating cimport can_hand_in
 from fusionpy._native.nfs4.masks cimport put_mask
 from fusionpy._native.nfs4.ops.delegate cimport Delegating, delegate_file, is_by_holder, may_delegate, put_delegation
-from fusionpy._native.nfs4.ops.open_target cimport OpenTarget, cites_delegation, find_open_target, is_reclaim
+from fusionpy._native.nfs4.ops.open_target cimport (
+    OpenTarget, cites_delegation, find_open_target, is_reclaim, take_created,
+)
+from fusionpy._native.nfs4.replays cimport stateid_from_before
 from fusionpy._native.nfs4.stateids cimport put_stateid, withdraw
 from fusionpy._native.rpc.model cimport Request
 from fusionpy._native.rpc.upcalls cimport about_file
@@ -189,11 +192,24 @@ cdef int conclude(Request* request, OpenTarget* target, const Reservation* reser
     return status
 
 
+cdef int replay_open(Request* request) noexcept nogil:
+    """The open itself ended with the earlier run of the server. Its client will reclaim it."""
+    cdef Stateid stateid = stateid_from_before(request)
+    cdef Delegating delegating = Delegating(NULL, wire.STATUS_NOTSUPP)
+    cdef OpenTarget target
+    take_created(request, &arguments_of(request).open, &target)
+    put_result(request, &target, &stateid, &delegating)
+    release_file(target.handle.file)
+    return wire.STATUS_OK
+
+
 cdef int run_open(Request* request, Worker* worker) noexcept nogil:
     cdef const OpenArguments* arguments = &arguments_of(request).open
     cdef OpenTarget target
     cdef Reservation reserved
     cdef int status
+    if request.compound.is_replay:
+        return replay_open(request)
     cdef bint will_wait = arguments.deny or (may_change(arguments) and not request.compound.change.is_made)
     if will_wait and worker.place != CHANGE_POOL:
         return move_to_change_pool(request, not arguments.deny)

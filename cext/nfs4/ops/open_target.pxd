@@ -21,6 +21,7 @@ cdef struct OpenTarget:
     ChangeInfo directory
     Mask attributes_set
 
+cdef int take_created(Request* request, const OpenArguments* arguments, OpenTarget* target) noexcept nogil
 cdef int find_open_target(Request* request, bint can_wait, OpenTarget* target) noexcept nogil
 
 

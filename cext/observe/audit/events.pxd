@@ -28,6 +28,9 @@ cdef struct Effects:
     uint64_t file_id
     uint64_t replaced_id
     uint64_t bytes_copied
+    # The replay log's id of the change, or 0. An earlier run of the server may have recorded a replayed one.
+    uint64_t change_id
+    bint is_replay
 
 # It has no padding, so that it can be compared as bytes.
 cdef struct Who:

@@ -100,6 +100,8 @@ cdef void submit(Event* event) noexcept nogil:
     put64(&out, event.effects.file_id)
     put64(&out, event.effects.replaced_id)
     put64(&out, event.effects.bytes_copied)
+    put64(&out, event.effects.change_id)
+    put32(&out, event.effects.is_replay != 0)
     put32(&out, event.withheld)
     put64(&out, event.amounts[0])
     put64(&out, event.amounts[1])

@@ -141,7 +141,7 @@ def _add_session(
     backchannel.configure(arguments.callback_program, arguments.callback_security)
     session = service.clients.add_session(client, fore, backchannel, time.monotonic())
     session.published.bind(call.connection_id)
-    # Never PERSIST: the replay cache does not survive a restart.
+    # Never PERSIST: only changes of names are replayed after a restart, and Linux would give up its verifiers.
     flags = arguments.flags & SessionFlag.BACKCHANNEL
     if flags:
         service.callbacks.bind(session, call.connection_id)
