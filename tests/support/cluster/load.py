@@ -151,10 +151,9 @@ class Writer:
         start, end = self.longest_pause(kind)
         return round(end - start, 1)
 
-    def finish(self, crashes: int = 0) -> list[int]:
+    def finish(self) -> list[int]:
         """How many records and files were acknowledged."""
         self.acknowledged = self._job.wait().value
-        assert self._job.stderr.count(guest_writers.REPEATED_RENAME) <= crashes
         return list(map(len, self.acknowledged.values()))
 
     def kill(self) -> None:
@@ -169,8 +168,7 @@ class Load(Writer):
     def __init__(self, guest: Guest, cluster: Cluster, volume: str) -> None:
         self._cluster, self._volume = cluster, volume
         self._directory = export_of(volume) / f"load-{next(_numbers)}"
-        self._first_owner = cluster.owner(volume)
-        self._first_owner.run(f"mkdir -m 777 {self._directory}; install -m 666 /dev/null {self._directory}/journal")
+        cluster.owner(volume).run(f"mkdir -m 777 {self._directory}; install -m 666 /dev/null {self._directory}/journal")
         super().__init__(guest, f"{MOUNT_POINT}{self._directory}")
 
     def start_rival(self, stack: contextlib.ExitStack) -> None:
@@ -189,7 +187,7 @@ class Load(Writer):
     def check(self) -> None:
         """Ends the writer, and compares what was acknowledged with what the volume itself holds."""
         self.wait_for_progress()
-        counts = self.finish(crashes=self._cluster.fenced.count(self._first_owner))
+        counts = self.finish()
         self._rivalry.result(PATIENCE)
         assert self._rival.has_lock, "the rival could never have had the lock"
         assert self._cluster.find_losses(self._volume, self._directory, *counts) == []

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 RECORD_SIZE = 48 << 10
-REPEATED_RENAME = "a rename ran twice"
 _REST_SECONDS = 0.05
 
 
@@ -27,11 +26,7 @@ def _publish(directory: str, number: int) -> None:
     with open(f"{directory}/new", "wb", 0) as file:
         file.write(b"%d" % number)
         os.fsync(file.fileno())
-    try:
-        os.rename(f"{directory}/new", f"{directory}/{number}")
-    except FileNotFoundError:
-        # Replies do not outlive a crash, so a rename that was done but not answered runs again. It must be there.
-        print(REPEATED_RENAME, file=sys.stderr)
+    os.rename(f"{directory}/new", f"{directory}/{number}")
 
 
 def keep_writing(directory: str) -> dict[str, list[float]]:
