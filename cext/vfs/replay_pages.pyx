@@ -38,14 +38,17 @@ cdef int write_attribute(int descriptor, Bytes page, bint* has_reserved_copy) no
 
 
 cdef int read_attribute(int descriptor, Cursor* page, bint* has_reserved_copy) noexcept nogil:
-    """As the server. The cursor then ends where the page does. Of two copies, the later has the higher first word."""
+    """The cursor then ends where the page does. Of two copies, the later has the higher first word."""
     cdef uint8_t storage[LARGEST_COPY]
     cdef size_t room = min(page.end, sizeof(storage))
     cdef ssize_t length = fgetxattr(descriptor, usual_name, page.data, room)
     if length < 0 and errno.errno not in (errno.ENODATA, errno.ERANGE):
         return errno.errno
     page.end = max(length, 0)
-    length = fgetxattr(descriptor, reserved_name, storage, room)
+    length = -1
+    if borrow_administration():
+        length = fgetxattr(descriptor, reserved_name, storage, room)
+        return_administration()
     has_reserved_copy[0] = length >= 0
     cdef Cursor usual = page[0], reserved = cursor_over(storage, max(length, 0))
     if get64(&reserved) > get64(&usual):

@@ -43,7 +43,7 @@ from fusionpy.server.wiring import running_service
 from fusionpy.state.store import Store
 from fusionpy.vfs.layout import lay_out
 from fusionpy.vfs.mount_watcher import MountWatcher
-from fusionpy.vfs.replay_logs import ReplayLogs, keeping_replay_logs
+from fusionpy.vfs.replay_logs import ReplayLogs
 from fusionpy.vfs.tree import Served
 
 logger = unthrottled_logger(__name__)
@@ -132,6 +132,8 @@ class Server:
         audit = await started.enter_async_context(running_audit())
         await audit.cover(config.audit, self._served.roots)
         trunking = Trunking(self._served, self._listeners, self._arrivals)
+        replay_logs = ReplayLogs(Path(config.state_dir), store.server_id, config.lease)
+        started.push_async_callback(replay_logs.tidy, self._served)
         self._service = await started.enter_async_context(
             running_service(
                 config,
@@ -147,8 +149,7 @@ class Server:
                 audit,
             )
         )
-        replay_logs = ReplayLogs(Path(config.state_dir), store.server_id, config.lease, self._service.workers)
-        await started.enter_async_context(keeping_replay_logs(replay_logs, self._served, store.handle_key))
+        await started.enter_async_context(replay_logs.in_use(self._served, self._service.workers, store.handle_key))
         limits = await started.enter_async_context(enforcing_limits(config, name_service))
         front_end = FrontEnd(self._service, self._on_message)
         front_end.start()

@@ -34,26 +34,42 @@ _KEPT_SECONDS, _KEPT_LEASES = 600, 4
 class ReplayLogs:
     """A volume has one directory for them: in the state directory if that is on it, or else hidden at its top."""
 
-    def __init__(self, state_dir: Path, server_id: bytes, lease: int, workers: Workers) -> None:
+    _workers: Workers
+
+    def __init__(self, state_dir: Path, server_id: bytes, lease: int) -> None:
         self._state_dir = state_dir
         # Another server may export from the same volume.
         self._hidden_name = HIDDEN_PREFIX + server_id[:8].hex().encode() + b"-replay-log"
         self._seconds_kept = _KEPT_SECONDS + _KEPT_LEASES * lease
-        self._workers = workers
         # These are by export id. A log outlasts its export, which calls in progress may still use.
         self._logs: dict[int, ExportLog] = {}
         self._loading: dict[int, asyncio.Future[None]] = {}
         # Whether it was loaded for writing, if it was.
         self._loaded: dict[int, bool] = {}
         self._failures: dict[int, int] = {}
+        # At the stop, those with a change whose call may yet be sent again.
+        self._needed: set[int] = set()
+
+    @contextlib.asynccontextmanager
+    async def in_use(self, served: Served, workers: Workers, handle_key: bytes) -> AsyncIterator[None]:
+        """It must end after the threads have stopped, and while the clients still have their sessions."""
+        self._workers = workers
+        replays.set_key(hashlib.blake2b(b"replay log", key=handle_key, digest_size=16).digest())
+        try:
+            if loading := self._begin_loading(served.roots):
+                await asyncio.wait(loading)
+            yield
+        finally:
+            await asyncio.gather(*self._loading.values())
+            self._needed = {number for number, log in self._logs.items() if log.close()}
 
     async def follow(self, roots: Roots) -> None:
         """For a reload, before clients can reach these exports."""
-        if loading := self.load(roots):
+        if loading := self._begin_loading(roots):
             await asyncio.wait(loading, timeout=_RELOAD_SECONDS)
 
-    def load(self, roots: Roots) -> list[asyncio.Future[None]]:
-        """Begin with those that need it."""
+    def _begin_loading(self, roots: Roots) -> list[asyncio.Future[None]]:
+        """Of those that need it."""
         self._loading = {number: job for number, job in self._loading.items() if not job.done()}
         # What a volume holds may change while it is not served.
         for number in self._loaded.keys() - {root.export_id for root in roots.values()}:
@@ -77,16 +93,15 @@ class ReplayLogs:
                 # Its files are missing.
                 if number in (errno.ENOENT, errno.ESTALE):
                     self._loaded.pop(root.export_id, None)
-            self.load(served.roots)
+            self._begin_loading(served.roots)
 
-    async def close(self, roots: Roots) -> None:
-        """Call after the threads have stopped, and while the clients still have their sessions."""
-        await asyncio.gather(*self._loading.values())
-        needed = {number for number, log in self._logs.items() if log.close()}
-        busy_volumes = {root.volume for root in roots.values() if root.export_id in needed}
-        for root in roots.values():
-            if root.volume not in busy_volumes and self._loaded.get(root.export_id):
-                await self._workers.run_unrefused(root.volume, self._clear_away, root)
+    async def tidy(self, served: Served) -> None:
+        """Call once the clients have been ended, since a delegation of the volume's top would hold it up."""
+        roots = served.roots.values()
+        busy_volumes = {root.volume for root in roots if root.export_id in self._needed}
+        for root in {root.volume: root for root in roots if self._loaded.get(root.export_id)}.values():
+            if root.volume not in busy_volumes:
+                await asyncio.to_thread(self._clear_away, root)
 
     def _load(self, export: ServedExport, root: FileRef) -> None:
         """Waits."""
@@ -129,17 +144,6 @@ class ReplayLogs:
                 printable(export.path),
                 os.strerror(number),
             )
-
-
-@contextlib.asynccontextmanager
-async def keeping_replay_logs(logs: ReplayLogs, served: Served, handle_key: bytes) -> AsyncIterator[ReplayLogs]:
-    replays.set_key(hashlib.blake2b(b"replay log", key=handle_key, digest_size=16).digest())
-    try:
-        if loading := logs.load(served.roots):
-            await asyncio.wait(loading)
-        yield logs
-    finally:
-        await logs.close(served.roots)
 
 
 def _open_top(root: FileRef) -> int:

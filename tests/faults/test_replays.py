@@ -361,6 +361,14 @@ def test_a_stop_with_no_client_left_leaves_nothing(disk, start_server, new_clien
     assert set(os.listdir(disk.path)) == set(KINDS)
 
 
+def test_a_delegation_of_the_volumes_top_does_not_hold_up_the_stop(disk, start_server, new_client):
+    server = start_server(disk.path)
+    client = new_client(server, backchannel=True)
+    assert client.on(client.handle(disk.path), ops.get_dir_delegation()).value
+    server.stop()
+    assert logs_on(disk) == []
+
+
 def test_damaged_pages_are_passed_over(disk, start_server, new_client):
     server = start_server(disk.path)
     client = new_client(server)
