@@ -25,8 +25,8 @@ MAX_VOLUMES = 64
 _MAX_LINKS = 8
 _MAX_PROBES = 4
 _NAME = (r"[A-Za-z][A-Za-z0-9_-]{0,31}", "up to 32 letters, digits, '_' and '-', beginning with a letter")
-_HOST = (r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", "the name that `uname -n` prints")
-_INTERFACE = (r"[A-Za-z0-9][A-Za-z0-9_.-]{0,14}", "a name that `ip link` lists")
+_HOST = (r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}(?<!\.)", "the name that `uname -n` prints")
+_INTERFACE = (r"[A-Za-z0-9][A-Za-z0-9_.-]{0,14}(?<!\.)", "a name that `ip link` lists")
 _PATH = (r"(/[A-Za-z0-9_.:+@=-]+)+", "a path of only letters, digits and _ . : + @ = -")
 _OPTION = (r"[a-z0-9_]+(=[A-Za-z0-9_./:-]+)?", 'an option of XFS, such as "uquota"')
 _AGENT = (r"fence_[A-Za-z0-9_-]+", 'a fence agent, such as "fence_ipmilan"')

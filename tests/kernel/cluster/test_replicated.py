@@ -91,10 +91,10 @@ def grown(guest):
         server.wait()
         go_from_one_host_to_two(*cluster.nodes)
         make_new_volume(*cluster.nodes)
+        cluster.wait_until_equal()  # Only because the copy would starve an emulated Pacemaker.
         cluster.start()
         holder.write("\n")
         holder.wait(cluster.patience)
-        cluster.wait_until_caught_up()
         yield cluster
 
 

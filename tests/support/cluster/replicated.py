@@ -4,7 +4,9 @@ import contextlib
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -24,7 +26,9 @@ NETWORKS = SWITCHES | {"replication": "10.10.3", "power": "10.10.2"}
 # In MiB.
 DISKS = {"volume-a": 400, "volume-b": 512, "metadata-a": 8, "state-a": 320}
 _ROOM = "10.10.2.200"
-_PATIENCE = 400
+_PATIENCE = 900
+# Between questions, each of which takes seconds of an emulated processor.
+_REST_SECONDS = 5
 
 
 class GuestNode(Node):
@@ -107,6 +111,7 @@ class ReplicatedCluster(Cluster):
         return super().answer(request, volume)
 
     def status(self) -> ElementTree.Element:
+        time.sleep(_REST_SECONDS)
         # The host that is asked may be fenced meanwhile.
         with contextlib.suppress(GuestError, OSError):
             return super().status()
@@ -120,17 +125,17 @@ class ReplicatedCluster(Cluster):
         constraints = ElementTree.fromstring(self.run("cibadmin --query --scope constraints"))
         return sorted(each.get("rsc") for each in constraints if each.get("id").startswith("drbd-fence-by-handler"))
 
-    def wait_until_caught_up(self) -> None:
-        def are_equal() -> bool:
-            states = self.run("sleep 2; drbdadm dstate all").split()
-            return set(states) == {"UpToDate/UpToDate"} and not self.barred_replicas()
+    def wait_until_equal(self) -> None:
+        self.run(f"while grep ds: /proc/drbd | grep -qv UpToDate/UpToDate; do sleep {_REST_SECONDS}; done")
 
-        wait_until(are_equal, "the replicas are equal", self.patience)
+    def wait_until_caught_up(self) -> None:
+        self.wait_until_equal()
+        wait_until(lambda: not self.barred_replicas(), "Pacemaker knows that the replicas are equal", self.patience)
 
 
 def _slowed(configuration: str) -> str:
     """Under emulation, the monitors at their real pace would take all of a host's processor."""
-    longer = re.sub(r'interval="(\d+)s"', lambda found: f'interval="{int(found[1]) * 20}s"', configuration)
+    longer = re.sub(r'interval="(\d+)s"', lambda found: f'interval="{int(found[1]) * 30}s"', configuration)
     return longer.replace('"60s"', f'"{_PATIENCE}s"')
 
 
@@ -174,7 +179,8 @@ def powered_hosts(description: str) -> Iterator[ReplicatedCluster]:
                 with (directory / f"{node}-{disk}").open("wb") as file:
                     file.truncate(size * MIB)
             stack.callback(node.halt)
-            cluster.boot(node)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(cluster.boot, nodes))
         try:
             yield cluster
         finally:
