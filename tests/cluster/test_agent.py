@@ -110,7 +110,7 @@ def test_node_without_the_volume_reports_it_stopped(room):
         ("s,/srv/a/state,/var/lib/fusionpy,", {}, MISCONFIGURED, "state_dir must be on the shared volume"),
         ('s/^bind.*/bind = ["0.0.0.0"]/', {}, MISCONFIGURED, "bind must name"),
         ("s/^bind.*/bind = 1/", {}, MISCONFIGURED, "bad bind"),
-        ("s/^lease =/lease/", {}, MISCONFIGURED, "line 8"),
+        ("s/^lease =/lease/", {}, MISCONFIGURED, "line 5"),
         ("s/^lease/leese/", {}, FAILED, "did you mean lease?"),
         ('s,^allow.*,allow = ["10.10.1.0/28"],', {}, FAILED, "does allow admit the volume's own address?"),
     ],
