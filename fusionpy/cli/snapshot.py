@@ -110,11 +110,13 @@ def restore(
         with store.reading(chosen):
             restorer = Restorer(store, chosen, lambda outcome: show(outcome.files, outcome.size))
             restorer.way_to(inside)
-            saved = _save_present_state(root, export, state_dir) if overwrite else None
-            if destination is None:
-                restorer.put_back(root, inside, saved)
-            else:
+            if destination is not None:
                 _copy(restorer, inside, absolute("--to", destination), link_dest)
+            elif overwrite:
+                with store.reading(saved := _save_present_state(root, export, state_dir)):
+                    restorer.put_back(root, inside, saved)
+            else:
+                restorer.put_back(root, inside)
     return _report_restored(restorer.outcome, chosen, overwrite)
 
 
@@ -166,7 +168,9 @@ def _changing(store: Store) -> Iterator[None]:
 def _choose(store: Store | None, names: tuple[str, ...] | list[str]) -> tuple[Store, list[Snapshot]]:
     if store is None or not (snapshots := store.snapshots()):
         raise SnapshotError("it has no snapshots; give the export's own directory")
-    by_name = {each.name: each for each in snapshots} | {naming.LATEST: snapshots[-1]}
+    by_name = {each.name: each for each in snapshots}
+    # Or running a restore again would undo it.
+    by_name |= {naming.LATEST: each for each in snapshots if not each.name.startswith(naming.BEFORE_RESTORE)}
     if unknown := [name for name in names if name not in by_name]:
         raise SnapshotError(f"it has no snapshot named {unknown[0]}; 'fusionpy snapshot list' shows them")
     return store, list(dict.fromkeys(by_name[name] for name in names))
@@ -208,7 +212,7 @@ def _ask_server(root: int, export: str, state_dir: str | None, recall: bool) -> 
 
 
 def _save_present_state(root: int, export: str, state_dir: str | None) -> Snapshot:
-    saved = _take(root, export, state_dir, lambda taken: naming.name_for(time.time(), taken, "before-restore-"))
+    saved = _take(root, export, state_dir, lambda taken: naming.name_for(time.time(), taken, naming.BEFORE_RESTORE))
     click.echo(f"took {saved.name}, which has the files as they were")
     return saved
 

@@ -8,20 +8,21 @@ import stat
 import time
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from fusionpy._native.vfs import quotas, renaming
 from fusionpy._native.vfs.extents import reflink
 from fusionpy._native.vfs.names import HIDDEN_PREFIX
 from fusionpy._native.vfs.snapshots.records import origin_of
-from fusionpy._native.vfs.snapshots.store import STORE_NAME
+from fusionpy._native.vfs.snapshots.store import BROWSABLE_LEVELS, STORE_NAME
 from fusionpy.snapshots import naming, records
 from fusionpy.snapshots.pacing import Pacer
 from fusionpy.snapshots.records import NO_ORIGIN, Record
 from fusionpy.snapshots.store import Entry, Snapshot, SnapshotError, Store
 from fusionpy.vfs import private, walking
+from fusionpy.vfs.posix_acls import ACCESS
 
 MOST_SNAPSHOTS = 1000
+LEAST_SHARE_OF_RESERVE = 0.5
 # A change sets the ctime first, and may share it with the next.
 _SETTLING_NANOSECONDS = 10**9
 _ENTRIES_PER_REPORT = 1024
@@ -38,11 +39,18 @@ class Totals:
     warnings: list[str] = field(default_factory=list)
 
 
-class _Directory(NamedTuple):
+@dataclass(slots=True)
+class _Directory:
     bookmark: bytes
     origin: bytes
-    parent: bytes
+    above: "_Directory | None"
     name: bytes
+    # As its visit has found them.
+    permissions: object = None
+
+    @property
+    def parent(self) -> bytes:
+        return self.above.origin if self.above else NO_ORIGIN
 
 
 @dataclass
@@ -50,6 +58,7 @@ class _Listing:
     digest: "hashlib.blake2b"
     files: int = 0
     size: int = 0
+    newest_ctime: int = 0
     # By origin.
     subdirectories: dict[bytes, _Directory] = field(default_factory=dict)
 
@@ -105,13 +114,14 @@ class _Walk:
     ) -> None:
         self._store, self._id, self._leave_out, self._report = store, id, leave_out, report
         self._pacer = pacer
+        self._began = time.time_ns()
         self._until_report = 0
         self.origins: set[bytes] = set()
         self.totals = Totals()
 
     def run(self, root: int) -> Record:
         """Return the root's record."""
-        top = _Directory(renaming.bookmark(root), origin_of(root), NO_ORIGIN, b"")
+        top = _Directory(renaming.bookmark(root), origin_of(root), None, b"")
         self.origins.add(top.origin)
         waiting = [top]
         while waiting:
@@ -133,7 +143,7 @@ class _Walk:
 
     def _visit(self, live: int, directory: _Directory) -> _Listing:
         earlier = self._store.version(directory.origin, self._id)
-        changed_at = os.fstat(live).st_ctime_ns
+        changed_at, directory.permissions = os.fstat(live).st_ctime_ns, _permissions_of(live)
         if earlier and earlier.record.fingerprint and int(earlier.record.changed) == changed_at:
             listing = _new_listing(directory)
             for _ in self._list(live, directory, listing):
@@ -168,7 +178,7 @@ class _Walk:
             is_seen = origin in self.origins or origin in listing.subdirectories
             if is_store or is_seen or not stat.S_ISDIR(status.st_mode) or status.st_ino in self._leave_out:
                 return None
-            listing.subdirectories[origin] = _Directory(renaming.bookmark(entry), origin, directory.origin, name)
+            listing.subdirectories[origin] = _Directory(renaming.bookmark(entry), origin, directory, name)
         return origin
 
     def _fill(self, version: int, live: int, directory: _Directory, earlier: Entry | None) -> _Listing:
@@ -187,8 +197,13 @@ class _Walk:
                 # The name was removed and made again during the listing.
                 is_settled = False
                 listing.subdirectories.pop(fingerprint, None)
-        digest = listing.digest.digest() if is_settled else b""
-        records.keep(version, Record.of(status, directory.origin, directory.parent, directory.name, digest), attributes)
+        # What was written after a directory on the way had been closed was never open to those whom it let in before.
+        newest = max(listing.newest_ctime, status.st_ctime_ns)
+        is_fresh = not is_settled or self._began - newest < _SETTLING_NANOSECONDS
+        is_in_doubt = is_fresh and _has_new_permissions(live, directory)
+        digest = listing.digest.digest() if is_settled and not is_in_doubt else b""
+        record = Record.of(status, directory.origin, directory.parent, directory.name, digest)
+        records.keep(version, record, attributes, only_for_owner=is_in_doubt)
         return listing
 
     def _add_file(self, version: int, live: int, directory: _Directory, name: bytes) -> bytes:
@@ -254,7 +269,7 @@ class _Walk:
         if self._until_report < 0:
             self._until_report = _ENTRIES_PER_REPORT
             # No older snapshot can give way while this one is made.
-            if self._store.is_short(share=0.5):
+            if self._store.is_short(share=LEAST_SHARE_OF_RESERVE):
                 raise SnapshotError("the volume is nearly full; free some space")
             self._report(self.totals)
 
@@ -264,11 +279,34 @@ def _new_listing(directory: _Directory) -> _Listing:
 
 
 def _is_hidden(directory: _Directory, name: bytes) -> bool:
-    return directory.parent is NO_ORIGIN and (name == STORE_NAME or name.startswith(HIDDEN_PREFIX))
+    return directory.above is None and (name == STORE_NAME or name.startswith(HIDDEN_PREFIX))
 
 
 def _has_settled(status: os.stat_result, since: int) -> bool:
     return since - status.st_ctime_ns >= _SETTLING_NANOSECONDS
+
+
+def _permissions_of(directory: int) -> object:
+    status = os.fstat(directory)
+    return status.st_mode, status.st_uid, status.st_gid, records.read_acls(directory).get(ACCESS)
+
+
+def _has_new_permissions(neighbour: int, directory: _Directory | None) -> bool:
+    """It or one above it, since their visits. One that has been removed may have had them."""
+    for _ in range(BROWSABLE_LEVELS):
+        if directory is None:
+            break
+        try:
+            live = renaming.open_bookmark(neighbour, directory.bookmark)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            return True
+        with walking.closing(live):
+            if _permissions_of(live) != directory.permissions:
+                return True
+        directory = directory.above
+    return False
 
 
 def _count_file(entry: os.DirEntry[str], listing: _Listing) -> bytes | None:
@@ -278,6 +316,8 @@ def _count_file(entry: os.DirEntry[str], listing: _Listing) -> bytes | None:
         return None
     listing.files += 1
     listing.size += status.st_size
+    if status.st_ctime_ns > listing.newest_ctime:
+        listing.newest_ctime = status.st_ctime_ns
     return records.fingerprint_of(status)
 
 

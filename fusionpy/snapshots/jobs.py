@@ -18,6 +18,7 @@ from fusionpy.snapshots.store import Snapshot, SnapshotError, Store
 from fusionpy.vfs import walking
 
 _STOP_SECONDS = 10
+_TURN_SECONDS = 60
 # XFS frees a removed file's blocks a little later.
 _SETTLING_SECONDS = 0.25
 _MOST_SETTLING_ROUNDS = 40
@@ -93,7 +94,7 @@ def _make_room(job: MakeRoom) -> Result:
         stores = {index: store for index, root in enumerate(job.roots) if (store := Store.open(root))}
         for store in stores.values():
             held.callback(store.close)
-            held.enter_context(store.changing())
+            _take_turn(store, held)
             store.sweep()
         if not any(_stays_short(store, job.needed) for store in list(stores.values())[:1]):
             return Result()
@@ -104,6 +105,19 @@ def _make_room(job: MakeRoom) -> Result:
                 _stays_short(stores[index], job.needed)
                 return Result(snapshot=snapshot, index=index)
     return Result("no snapshot is left but those that a restore is reading" if candidates else "no snapshot is left")
+
+
+def _take_turn(store: Store, held: contextlib.ExitStack) -> None:
+    """A `create` gives up by itself on a full volume. One that has been suspended must not hold writers up for ever."""
+    deadline = time.monotonic() + _TURN_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            held.enter_context(store.changing(wait=False))
+            return
+        time.sleep(_SETTLING_SECONDS)
+        if not store.is_short(share=creating.LEAST_SHARE_OF_RESERVE):
+            deadline = time.monotonic() + _TURN_SECONDS
+    raise SnapshotError("a 'fusionpy snapshot' command is in the way; let it go on, or end it")
 
 
 def _stays_short(store: Store, needed: int) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fusionpy._native.vfs import eviction
 from fusionpy._native.vfs.references import FileRef
 from fusionpy.background import Background
 from fusionpy.config.snapshots import Schedule
@@ -176,6 +177,8 @@ class Keeper:
             roots = await self._workers.run_unrefused(volume, _holding_room, list(exports), room.needed)
             if not roots:
                 break
+            # The server's own descriptors of files that were browsed would keep their space.
+            await self._workers.run_unrefused(volume, eviction.evict_idle, 0, volume)
             result = await jobs.run(jobs.MakeRoom([root.descriptor for root in roots], room.needed))
             if result.failure:
                 path = printable(exports[roots[0]].path)

@@ -105,13 +105,16 @@ def can_keep(attributes: Attributes) -> bool:
     return sum(len(os.fsencode(name)) + 1 for name in attributes) <= _ROOM_FOR_NAMES
 
 
-def keep(stored: int | bytes, record: Record, attributes: Attributes) -> None:
+def keep(stored: int | bytes, record: Record, attributes: Attributes, only_for_owner: bool = False) -> None:
     """The entry stays the server's. An ACL lets in those who could read the origin, so that the kernel can check."""
     write_record(stored, record)
     for name, value in attributes.items():
         os.setxattr(stored, posix_acls.NAMES_IN_SNAPSHOTS.get(name, name), value)
     if not stat.S_ISLNK(record.mode):
-        acl = _acl_for_readers(record.mode, record.uid, record.gid, attributes.get(posix_acls.ACCESS))
+        mode, access = record.mode, attributes.get(posix_acls.ACCESS)
+        if only_for_owner:
+            mode, access = mode & stat.S_IRWXU, None
+        acl = _acl_for_readers(mode, record.uid, record.gid, access)
         # With no room for the owner's and the group's entries, only root reads it.
         with _ignoring(errno.E2BIG):
             os.setxattr(stored, posix_acls.ACCESS, acl)

@@ -1,7 +1,7 @@
 """`.snapshot` in any directory: it has an entry for each snapshot, which is that directory as it was then."""
 
 from libc.stdint cimport uint32_t, uint64_t
-from libc.string cimport memcpy, memset, strcpy, strrchr
+from libc.string cimport memcpy, memset, strcmp, strcpy, strrchr
 from posix.fcntl cimport O_CLOEXEC
 from posix.stat cimport S_IFDIR, S_IFMT
 from posix.unistd cimport X_OK, close
@@ -15,7 +15,7 @@ from fusionpy._native.vfs.descriptors cimport read_path
 from fusionpy._native.vfs.errors cimport last_status
 from fusionpy._native.vfs.exports cimport find_export, owner_of
 from fusionpy._native.vfs.files cimport read_status
-from fusionpy._native.vfs.names cimport Name, file_of, file_with_key, make_name
+from fusionpy._native.vfs.names cimport Name, archive_name, file_of, file_with_key, make_name
 from fusionpy._native.vfs.snapshots.records cimport (
     VIEW_TYPE, Handle, Record, View, apply_record, is_same_handle, open_handle, read_handle, read_record, record_of,
     view_in,
@@ -142,6 +142,8 @@ cdef int open_top(const Export* export, uint64_t id, char* name, Found* found) n
 
 cdef int open_below(const Export* export, const File* directory, const char* name, Found* found) noexcept nogil:
     cdef Snapshot snapshot
+    if not record_of(directory).parent.type and strcmp(name, archive_name) == 0:
+        return wire.STATUS_NOENT
     cdef int status = open_snapshot(export, found.view.snapshot, &snapshot, &found.record)
     if status == wire.STATUS_OK:
         status = open_stored(&snapshot, directory.path_descriptor, name, found)

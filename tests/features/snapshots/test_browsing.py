@@ -6,14 +6,17 @@ from pathlib import PurePath
 
 import pytest
 from support.acls import write_acl
+from support.admin import Admin
 from support.audit import wait_for_record
-from support.client import extent_ops, ops, xattr_ops
+from support.client import extent_ops, lock_ops, ops, xattr_ops
 from support.client.constants import Op, Share, Status
 from support.client.delegations import offered, offered_directory
 from support.client.rpc import ROOT, User
 from support.paths import eventually, names_in, walk
 from support.server import export
 from support.snapshots import ALICE, BOB, STORE, Snapshots, give, make_sample
+
+from fusionpy.snapshots import creating
 
 ATTRIBUTES = ("type", "size", "mode", "numlinks", "owner", "owner_group", "rawdev", "time_modify", "time_metadata")
 
@@ -232,6 +235,54 @@ def test_nobody_reads_what_they_cannot_reach_now(snapshots, homes, alice, client
     assert answers(client, file, BOB, target) == {Status.OK}
     shut_out(alice)
     eventually(lambda: answers(client, file, BOB, target), {Status.ACCESS})
+
+
+def test_what_is_written_into_a_directory_that_was_closed_during_the_walk_stays_closed(
+    snapshots, homes, alice, client, target, monkeypatch
+):
+    visit = creating._Walk._visit
+
+    def visiting(self, live, directory):
+        if directory.name == b"shared":
+            alice.chmod(0o700)
+            (alice / "shared/notes").write_text("secret")
+        return visit(self, live, directory)
+
+    monkeypatch.setattr(creating._Walk, "_visit", visiting)
+    snapshots.create("monday")
+    shutil.rmtree(alice)
+    file = client.handle(homes / ".snapshot/monday/alice/shared/notes")
+    assert (answers(client, file, BOB, target), answers(client, file, ALICE, target)) == ({Status.ACCESS}, {Status.OK})
+
+
+def test_archive_of_retired_homes_is_hidden_there_too(snapshots, homes, client):
+    (homes / ".fusionpy-retired").mkdir(0o700)
+    snapshots.create("monday")
+    assert names_in(client, homes / ".snapshot/monday") == []
+    assert client.compound(*walk(homes / ".snapshot/monday/.fusionpy-retired")).status == Status.NOENT
+
+
+def test_directory_a_thousand_levels_down_is_found_by_its_path(snapshots, homes, client):
+    levels = [homes.joinpath(*"a" * depth) for depth in range(1, 1021)]
+    for directory in levels:
+        directory.mkdir()
+    (levels[-1] / "file").write_text("deep")
+    snapshots.create("monday")
+    levels[0].rename(homes / "old")
+    handle = client.handle(homes)
+    for directory in levels:
+        directory.mkdir()
+        handle = client.lookup(handle, "a")
+    assert client.on(handle, *down(".snapshot/monday/file"), ops.read(0, 4), user=BOB).status == Status.OK
+
+
+def test_open_files_are_locked_and_listed(snapshots, alice, client):
+    snapshots.create("monday")
+    file = client.open(client.handle(alice / "shared/.snapshot/monday"), "notes", Share.READ, ALICE)
+    assert client.on(file.handle, lock_ops.lock(file.stateid, lock_ops.LockType.READ, owner=b"reader"), user=ALICE).status == Status.OK
+    for command in ("opens", "locks"):
+        (row,) = Admin(snapshots.server).json(command)[command]
+        assert row["path"] == str(alice / "shared/.snapshot/monday/notes")
 
 
 def test_closed_directory_is_neither_listed_nor_searched(snapshots, homes, alice, client):

@@ -18,6 +18,8 @@ from support.snapshots import ALICE, BOB, STORE, Snapshots, give, let_settle, ma
 from support.trees import describe
 from support.volumes import loop_volume
 
+from fusionpy.exports.homes import archive
+from fusionpy.snapshots.restoring import Restorer
 from fusionpy.vfs import projects, walking
 
 
@@ -74,16 +76,72 @@ def test_restore_adds_what_is_missing_and_replaces_nothing_unless_told(snapshots
     assert describe(homes / "saved") == changed
 
 
-def test_restore_puts_nothing_into_a_directory_that_another_has_made_under_the_name(snapshots, homes):
+@pytest.mark.parametrize(("owner", "mode"), [(BOB, 0o700), (ALICE, 0o755)], ids=["another's", "wider"])
+def test_restore_puts_nothing_into_a_new_directory_that_would_show_it_to_others(snapshots, homes, owner, mode):
     make_sample(homes / "data")
     snapshots.create("monday")
     shutil.rmtree(homes / "data")
-    (homes / "data").mkdir()
-    give(homes / "data", BOB)
+    (homes / "data").mkdir(mode)
+    give(homes / "data", owner)
     assert snapshots.run("restore", "monday", "--overwrite").status == 3
     outcome = snapshots.run("restore", "monday", "data/thesis.tex")
-    assert "data is gone, or is another's now; restore that, or give --to" in outcome.stderr
-    assert (list((homes / "data").iterdir()), (homes / "data").stat().st_uid) == ([], BOB.uid)
+    assert "data is gone, or has been made anew with other permissions; restore that, or give --to" in outcome.stderr
+    assert (list((homes / "data").iterdir()), (homes / "data").stat().st_uid) == ([], owner.uid)
+    (homes / "data").chmod(0o700)
+    give(homes / "data", ALICE)
+    assert snapshots.do("restore", "monday").startswith("restored 10 files")
+
+
+def test_overwrite_keeps_hard_links_and_can_be_run_again(snapshots, homes):
+    (homes / "first").write_text("good")
+    os.link(homes / "first", homes / "second")
+    snapshots.create("monday")
+    (homes / "first").write_text("damaged")
+    for _ in range(2):
+        snapshots.do("restore", "latest", "--overwrite")
+        assert ((homes / "second").read_text(), (homes / "first").samefile(homes / "second")) == ("good", True)
+
+
+def test_overwrite_leaves_what_its_own_snapshot_could_not_save(snapshots, homes):
+    (homes / "project").mkdir()
+    (homes / "project" / "data").write_text("old")
+    snapshots.create("monday")
+    snapshots.server.exports.append(export(homes / "project"))
+    snapshots.server.reload()
+    (homes / "project" / "data").write_text("a week of work")
+    assert snapshots.run("restore", "monday", "--overwrite").status == 3
+    assert (homes / "project" / "data").read_text() == "a week of work"
+
+
+def test_restore_holds_both_snapshots_and_goes_on_when_a_directory_vanishes(snapshots, homes, monkeypatch):
+    for name in ("kept", "vanishing"):
+        (homes / name).mkdir()
+        (homes / name / "file").touch()
+    snapshots.create("monday")
+    for file in homes.glob("[kv]*/file"):
+        file.unlink()
+    merge = Restorer._merge
+
+    def merging(self, workshop, root, directory, bookmark, path):
+        assert not any(map(self._store.withdraw, self._store.snapshots()))
+        if path.name == "vanishing":
+            (homes / path).rmdir()
+        return merge(self, workshop, root, directory, bookmark, path)
+
+    monkeypatch.setattr(Restorer, "_merge", merging)
+    assert "vanishing differs" in snapshots.run("restore", "monday", "--overwrite").stderr
+    assert (homes / "kept" / "file").exists()
+
+
+def test_restore_neither_brings_back_a_retired_home_nor_retires_one(snapshots, homes):
+    make_sample(homes / "alice")
+    snapshots.create("active")
+    with walking.closing(os.open(homes, os.O_RDONLY)) as root:
+        archive.retire(root, retired := archive.Retired("alice", ALICE.uid))
+        snapshots.create("retired")
+        assert (snapshots.run("restore", "active").status, (homes / "alice").exists()) == (3, False)
+        archive.bring_back(root, retired)
+        assert (snapshots.run("restore", "retired").status, archive.list_retired(root)) == (3, [])
 
 
 def test_restore_follows_no_symbolic_link(snapshots, homes, tmp_path):

@@ -91,6 +91,8 @@ def test_full_volume_loses_its_oldest_snapshots_before_it_refuses_a_writer(crowd
     client = new_client(crowded.server)
     handle = client.handle(crowded.export / "file")
     free = os.statvfs(crowded.export).f_bavail * 4096 // MIB
+    write_until_refused(client, handle, free - 20)
+    client.handle(crowded.export / ".snapshot/first/large")
     assert write_until_refused(client, handle, free + 20) == (free + 20, Status.OK)
     assert crowded.names() == ["second", "third"]
     crowded.server.wait_for_line(f"deleted the snapshot first of {crowded.export}, because the volume is nearly full")

@@ -1,1 +1,2 @@
 STORE_NAME: bytes
+BROWSABLE_LEVELS: int
