@@ -170,7 +170,8 @@ def _choose(store: Store | None, names: tuple[str, ...] | list[str]) -> tuple[St
         raise SnapshotError("it has no snapshots; give the export's own directory")
     by_name = {each.name: each for each in snapshots}
     # Or running a restore again would undo it.
-    by_name |= {naming.LATEST: each for each in snapshots if not each.name.startswith(naming.BEFORE_RESTORE)}
+    if ordinary := [each for each in snapshots if not each.name.startswith(naming.BEFORE_RESTORE)]:
+        by_name[naming.LATEST] = ordinary[-1]
     if unknown := [name for name in names if name not in by_name]:
         raise SnapshotError(f"it has no snapshot named {unknown[0]}; 'fusionpy snapshot list' shows them")
     return store, list(dict.fromkeys(by_name[name] for name in names))

@@ -13,7 +13,7 @@ from fusionpy._native.vfs import quotas, renaming
 from fusionpy._native.vfs.extents import reflink
 from fusionpy._native.vfs.names import HIDDEN_PREFIX
 from fusionpy._native.vfs.snapshots.records import origin_of
-from fusionpy._native.vfs.snapshots.store import BROWSABLE_LEVELS, STORE_NAME
+from fusionpy._native.vfs.snapshots.store import STORE_NAME
 from fusionpy.snapshots import naming, records
 from fusionpy.snapshots.pacing import Pacer
 from fusionpy.snapshots.records import NO_ORIGIN, Record
@@ -27,6 +27,7 @@ LEAST_SHARE_OF_RESERVE = 0.5
 _SETTLING_NANOSECONDS = 10**9
 _ENTRIES_PER_REPORT = 1024
 _MOST_WARNINGS = 20
+_MOST_LEVELS_CHECKED = 64
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
@@ -92,6 +93,7 @@ def create(
     if len(earlier) >= MOST_SNAPSHOTS:
         raise SnapshotError(f"an export has at most {MOST_SNAPSHOTS:,} snapshots; delete some")
     store.sweep(pacer.count_change)
+    _require_room(store)
     id = max([time.time_ns(), *(each.id + 1 for each in earlier)])
     walk = _Walk(store, id, leave_out, pacer, report)
     try:
@@ -268,10 +270,14 @@ class _Walk:
         self._until_report -= 1
         if self._until_report < 0:
             self._until_report = _ENTRIES_PER_REPORT
-            # No older snapshot can give way while this one is made.
-            if self._store.is_short(share=LEAST_SHARE_OF_RESERVE):
-                raise SnapshotError("the volume is nearly full; free some space")
+            _require_room(self._store)
             self._report(self.totals)
+
+
+def _require_room(store: Store) -> None:
+    """No older snapshot can give way while one is taken."""
+    if store.is_short(share=LEAST_SHARE_OF_RESERVE):
+        raise SnapshotError("the volume is nearly full; free some space")
 
 
 def _new_listing(directory: _Directory) -> _Listing:
@@ -292,10 +298,10 @@ def _permissions_of(directory: int) -> object:
 
 
 def _has_new_permissions(neighbour: int, directory: _Directory | None) -> bool:
-    """It or one above it, since their visits. One that has been removed may have had them."""
-    for _ in range(BROWSABLE_LEVELS):
+    """It or one above it, since their visits. One that has been removed, or lies too deep to tell, may have."""
+    for _ in range(_MOST_LEVELS_CHECKED):
         if directory is None:
-            break
+            return False
         try:
             live = renaming.open_bookmark(neighbour, directory.bookmark)
         except OSError as error:
@@ -306,7 +312,7 @@ def _has_new_permissions(neighbour: int, directory: _Directory | None) -> bool:
             if _permissions_of(live) != directory.permissions:
                 return True
         directory = directory.above
-    return False
+    return True
 
 
 def _count_file(entry: os.DirEntry[str], listing: _Listing) -> bytes | None:

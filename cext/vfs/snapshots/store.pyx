@@ -34,7 +34,6 @@ cdef struct VersionSearch:
 
 store_name = b".fusionpy-snapshots"
 STORE_NAME = <bytes>store_name
-BROWSABLE_LEVELS = MOST_LEVELS
 
 
 cdef bint is_text(Bytes name, const char* text) noexcept nogil:

@@ -14,7 +14,7 @@ from support.client.delegations import offered, offered_directory
 from support.client.rpc import ROOT, User
 from support.paths import eventually, names_in, walk
 from support.server import export
-from support.snapshots import ALICE, BOB, STORE, Snapshots, give, make_sample
+from support.snapshots import ALICE, BOB, STORE, Snapshots, give, let_settle, make_sample
 
 from fusionpy.snapshots import creating
 
@@ -267,6 +267,7 @@ def test_directory_a_thousand_levels_down_is_found_by_its_path(snapshots, homes,
     for directory in levels:
         directory.mkdir()
     (levels[-1] / "file").write_text("deep")
+    let_settle()
     snapshots.create("monday")
     levels[0].rename(homes / "old")
     handle = client.handle(homes)
@@ -279,7 +280,10 @@ def test_directory_a_thousand_levels_down_is_found_by_its_path(snapshots, homes,
 def test_open_files_are_locked_and_listed(snapshots, alice, client):
     snapshots.create("monday")
     file = client.open(client.handle(alice / "shared/.snapshot/monday"), "notes", Share.READ, ALICE)
-    assert client.on(file.handle, lock_ops.lock(file.stateid, lock_ops.LockType.READ, owner=b"reader"), user=ALICE).status == Status.OK
+    assert (
+        client.on(file.handle, lock_ops.lock(file.stateid, lock_ops.LockType.READ, owner=b"reader"), user=ALICE).status
+        == Status.OK
+    )
     for command in ("opens", "locks"):
         (row,) = Admin(snapshots.server).json(command)[command]
         assert row["path"] == str(alice / "shared/.snapshot/monday/notes")

@@ -1,2 +1,1 @@
 STORE_NAME: bytes
-BROWSABLE_LEVELS: int
