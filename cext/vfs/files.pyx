@@ -35,6 +35,17 @@ open_cache(&contention, 1 << 12, 2 * sizeof(int64_t))
 cdef int descriptor_directory = os.open("/proc/self/fd", os.O_PATH)
 
 
+def _forget_parents_descriptors():
+    """A program may import this and then fork. It would reopen whatever its parent has under the same number."""
+    global descriptor_directory
+    close(descriptor_directory)
+    descriptor_directory = -1  # In case there is no /proc.
+    descriptor_directory = os.open("/proc/self/fd", os.O_PATH)
+
+
+os.register_at_fork(after_in_child=_forget_parents_descriptors)
+
+
 cdef int read_key(int descriptor, uint64_t device, FileKey* key) noexcept nogil:
     cdef int mount_id
     key.device = device

@@ -7,6 +7,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import time
 
 import pytest
@@ -190,3 +191,17 @@ def test_it_serves_on_when_its_report_cannot_be_printed(spawn, free_settings, di
     assert any(b"cannot print the start-up report" in line for line in process.stderr)
     process.terminate()
     assert process.wait(60) == 0
+
+
+def test_a_program_may_import_the_server_and_then_fork(start, free_settings, directory):
+    program = (
+        "import os, sys; from fusionpy.cli import main; del sys.argv[1 : sys.argv.index('serve')];"
+        "os.wait() if os.fork() else main()"
+    )
+    (directory / "file").write_text("its own")
+    within = ("unshare", "--pid", "--kill-child", "--mount-proc", sys.executable, "-c", program)
+    serving = start("serve", directory, *free_settings, "--no-root-squash", within=within)
+    client = Client(lambda: TcpConnection(("127.0.0.1", serving.port), is_privileged=True)).establish()
+    file = client.open(client.handle(directory), "file")
+    assert client.on(file.handle, ops.read(0, 100, file.stateid)).value.data == b"its own"
+    client.disconnect()
