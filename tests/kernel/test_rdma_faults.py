@@ -11,6 +11,7 @@ import time
 
 import pytest
 from support.guest.status import rdma_listeners
+from support.guest.wire import SECOND_CARD, mount_on, wired_client
 
 from guest import machine
 from guest.image import prepare_image
@@ -80,9 +81,42 @@ class Host:
         return self.guest.call(rdma_listeners, self.server.state_directory)
 
 
+class Fio:
+    """Writes, and reads back with checksums."""
+
+    def __init__(self, mounted):
+        self.mounted = mounted
+        self.job = mounted.guest.start(f"cd {mounted.path}; {FIO}")
+        self._goes_on("its start")
+
+    def _goes_on(self, after):
+        before = self.mounted.statistics().calls
+
+        def has_gone_on():
+            assert self.job.status is None, self.job
+            calls = self.mounted.statistics().calls
+            return all(calls[name] > before[name] + 40 for name in ("READ", "WRITE"))
+
+        wait_until(self.mounted.guest, has_gone_on, f"fio to go on after {after}")
+
+    def goes_on_through(self, fault):
+        connects, began = self.mounted.statistics().connects, time.monotonic()
+        fault()
+        self._goes_on(fault.__name__)
+        print(f"{fault.__name__}: {time.monotonic() - began:.0f} s")
+        assert self.mounted.statistics().connects > connects
+
+    def finish(self):
+        self.job.signal(signal.SIGINT)
+        report = self.job.wait(check=False).stdout
+        for job in json.loads(report[report.index("{") :])["jobs"]:
+            assert (job["error"], job["read"]["io_bytes"] > 0) == (0, True), self.job.stderr
+
+
 @pytest.fixture(scope="module")
 def guest(guest_image, is_long_run):
-    with machine.boot(prepare_image(more_modules="bonding") if is_long_run else guest_image) as booted:
+    image = prepare_image(more_modules="bonding") if is_long_run else guest_image
+    with machine.boot(image, hardware=SECOND_CARD) as booted:
         booted.run("rdma link delete rxe0; rdma link delete rxe1")
         yield booted
 
@@ -114,28 +148,18 @@ def test_the_listeners_follow_devices_that_come_after_the_start(guest, host, mou
 
 
 def test_verified_fio_goes_on_through_every_fault(guest, host, mount, is_long_run):
-    """It comes last, since it leaves devices that cannot be removed."""
+    """It leaves devices that cannot be removed."""
     if not host.listeners():
         host.add_first_device()
     mounted = mount(host.server, "rdma", options="timeo=50")  # Notices silence in 5 s, not 60.
-    fio = guest.start(f"cd {mounted.path}; {FIO}")
-
-    def goes_on(after):
-        before = mounted.statistics().calls
-
-        def has_gone_on():
-            assert fio.status is None, fio
-            calls = mounted.statistics().calls
-            return all(calls[name] > before[name] + 40 for name in ("READ", "WRITE"))
-
-        wait_until(guest, has_gone_on, f"fio to go on after {after}")
+    fio = Fio(mounted)
 
     def replace_device():
         # The device is the client's too. If that reconnects while it goes, Linux can fail calls with EINVAL by itself.
-        fio.signal(signal.SIGSTOP)
+        fio.job.signal(signal.SIGSTOP)
         wait_until(guest, lambda: (now := mounted.statistics()).sends <= now.receives, "the calls in flight to end")
         host.remove_last_device()
-        fio.signal(signal.SIGCONT)
+        fio.job.signal(signal.SIGCONT)
         host.add_first_device()
 
     def drop_link():
@@ -156,14 +180,26 @@ def test_verified_fio_goes_on_through_every_fault(guest, host, mount, is_long_ru
     faults = [replace_device, drop_link, move_to_another_card]
     if is_long_run:
         faults += [move_to_a_bond, fail_bond_over]
-    goes_on("its start")
     for fault in faults:
-        connects, began = mounted.statistics().connects, time.monotonic()
-        fault()
-        goes_on(fault.__name__)
-        print(f"{fault.__name__}: {time.monotonic() - began:.0f} s")
-        assert mounted.statistics().connects > connects
-    fio.signal(signal.SIGINT)
-    report = fio.wait(check=False).stdout
-    for job in json.loads(report[report.index("{") :])["jobs"]:
-        assert (job["error"], job["read"]["io_bytes"] > 0) == (0, True), fio.stderr
+        fio.goes_on_through(fault)
+    fio.finish()
+
+
+def test_verified_fio_follows_the_address_from_a_link_that_is_set_down(guest, guest_image, host):
+    """The client needs a device of its own. Soft-RoCE never connects again once it has tried to on a downed link."""
+
+    def fail_over_to_another_card():
+        host.change("ip link set eth0 down", "the link of wire0 port 1 is down")
+        host.move_address("eth0", "eth1", "wire1")
+        guest.run(f"busybox arping -U -c 1 -I eth1 {ADDRESS}")
+
+    with wired_client(guest, guest_image, "192.0.2.50") as client:
+        guest.run(f"""
+            ip address flush to {ADDRESS}
+            echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore  # Each card answers only for its own address.
+            for card in 0 1; do ip link set eth$card up; rdma link add wire$card type rxe netdev eth$card; done
+        """)
+        host.change(f"ip address add {ADDRESS}/24 dev eth0", host.listening(ADDRESS, "wire0"))
+        fio = Fio(mount_on(client, host.server, options="timeo=50"))
+        fio.goes_on_through(fail_over_to_another_card)
+        fio.finish()
