@@ -1,27 +1,67 @@
-"""How long the Linux client's applications pause when a volume of the example cluster changes nodes."""
+"""How long the Linux client's applications pause when a volume changes nodes.
+
+Over TCP, the example cluster runs on the host. Over soft-RoCE the server must be in a guest, and this does Pacemaker's
+part at the times that Pacemaker takes on the host.
+"""
 
 import contextlib
 import statistics
+import time
 from collections.abc import Callable, Iterator
 
 import pytest
-from support.cluster.load import mounted_by, under_load
+from support.cluster.load import GUEST_ADDRESS, mounted_by, under_load
+from support.cluster.node import PATIENCE
 from support.cluster.pacemaker import ADDRESSES, Cluster, export_of, running_cluster
+from support.cluster.rdma import MovingVolume, moving_volume
+from support.guest.clients import wait_until
 
+from guest.image import prepare_image
 from guest.mount import Mount
 from guest.shell import Guest
 
+Figures = dict[str, float]
+Report = Callable[[Callable[[], Figures]], None]
+
 VOLUME, OTHER_VOLUME = "b", "a"
 COLUMNS = {
-    "Open file": (VOLUME, "records"),
-    "New files": (VOLUME, "files"),
-    "Other volume": (OTHER_VOLUME, "files"),
+    "open file": (VOLUME, "records"),
+    "new files": (VOLUME, "files"),
+    "other volume": (OTHER_VOLUME, "files"),
 }
 EVENTS: dict[str, Callable[[Cluster], None]] = {
-    "Planned move": lambda cluster: cluster.move(VOLUME, cluster.spare()),
-    "Node killed": lambda cluster: cluster.crash(cluster.owner(VOLUME)),
-    "Node partitioned": lambda cluster: cluster.unplug(cluster.owner(VOLUME), "corosync", "clients"),
+    "move": lambda cluster: cluster.move(VOLUME, cluster.spare()),
+    "kill": lambda cluster: cluster.crash(cluster.owner(VOLUME)),
+    "partition": lambda cluster: cluster.unplug(cluster.owner(VOLUME), "corosync", "clients"),
 }
+# In Pacemaker's log: from the end of the connections to the gratuitous ARP, and from a failure to it.
+MOVE_SECONDS, FAILOVER_SECONDS = 0.5, 3.9
+
+
+@pytest.fixture
+def report(request: pytest.FixtureRequest, capsys: pytest.CaptureFixture[str]) -> Report:
+    def run_rounds(measure: Callable[[], Figures]) -> None:
+        rounds = [measure() for _ in range(request.config.getoption("rounds"))]
+        with capsys.disabled():
+            print(f"\nEMULATED {request.node.name}: seconds, median (worst)")
+            for name in rounds[0]:
+                values = [figures[name] for figures in rounds]
+                print(f"  {name}: {statistics.median(values):.1f} ({max(values):.1f})")
+
+    return run_rounds
+
+
+@pytest.fixture(scope="class")
+def cluster(guest: Guest) -> Iterator[Cluster]:
+    with running_cluster() as cluster, mounted_by(guest, cluster):
+        yield cluster
+
+
+@pytest.fixture(scope="class")
+def volume(guest: Guest) -> Iterator[MovingVolume]:
+    with moving_volume(guest, prepare_image()) as volume:
+        volume.mount()
+        yield volume
 
 
 @contextlib.contextmanager
@@ -36,24 +76,73 @@ def idle_client(guest: Guest) -> Iterator[None]:
     mount.unmount()
 
 
-def measure(guest: Guest, cluster: Cluster, event: str, has_idle_client: bool) -> list[float]:
-    with cluster.for_one_test(), idle_client(guest) if has_idle_client else contextlib.nullcontext():
-        former = cluster.owner(VOLUME)
-        with under_load(guest, cluster) as loads:
-            EVENTS[event](cluster)
-            cluster.wait_for_takeover(VOLUME, former)
-    return [loads[volume].pause_seconds(kind) for volume, kind in COLUMNS.values()]
+def wait_until_noted(cluster: Cluster, guest_connections: int) -> None:
+    """The last round has made the connection new. One that is older than a round of the monitor is the usual case."""
+    script = f"[[ $(grep -cF {GUEST_ADDRESS}: /srv/{VOLUME}/state/connections) -ge {guest_connections} ]]"
+    wait_until(lambda: cluster.owner(VOLUME).run(script, check=False).returncode == 0, "it is noted", PATIENCE)
 
 
-def test_failover(guest: Guest, pytestconfig: pytest.Config, capsys: pytest.CaptureFixture[str]) -> None:
-    lines = [f"| Event | Idle client | {' | '.join(COLUMNS)} |", "|---" * (2 + len(COLUMNS)) + "|"]
-    with running_cluster() as cluster, mounted_by(guest, cluster):
-        for event in EVENTS:
-            for has_idle_client in (False, True):
-                rounds = [
-                    measure(guest, cluster, event, has_idle_client) for _ in range(pytestconfig.getoption("rounds"))
-                ]
-                cells = (f"{statistics.median(each):.1f} ({max(each):.1f})" for each in zip(*rounds, strict=True))
-                lines.append(f"| {event} | {'Yes' if has_idle_client else 'No'} | {' | '.join(cells)} |")
-    with capsys.disabled():
-        print("\nEMULATED: the longest pause in seconds, median (worst)", *lines, sep="\n")
+def bring_back_nodes(cluster: Cluster) -> None:
+    """Until Pacemaker has recorded that a node reaches the clients' network, it moves volumes away from it."""
+
+    def are_all_recorded() -> bool:
+        cluster.run("attrd_updater --refresh")
+        return len(cluster.status().findall(".//attribute[@name='client-network']")) == len(cluster.nodes)
+
+    cluster.repair()
+    wait_until(are_all_recorded, "every node has answered its probe", PATIENCE)
+
+
+class TestTcp:
+    @pytest.mark.parametrize("event", EVENTS)
+    @pytest.mark.parametrize("others", ["alone", "idle"])
+    def test_pause(self, guest: Guest, cluster: Cluster, report: Report, event: str, others: str) -> None:
+        def measure() -> Figures:
+            bring_back_nodes(cluster)
+            with cluster.for_one_test(), idle_client(guest) if others == "idle" else contextlib.nullcontext():
+                former = cluster.owner(VOLUME)
+                with under_load(guest, cluster) as loads:
+                    wait_until_noted(cluster, 1 + (others == "idle"))
+                    EVENTS[event](cluster)
+                    cluster.wait_for_takeover(VOLUME, former)
+            return {name: loads[volume].pause_seconds(kind) for name, (volume, kind) in COLUMNS.items()}
+
+        report(measure)
+
+
+def interrupt(volume: MovingVolume, event: str) -> float:
+    """Takes the volume off its node, and returns the time of that once Pacemaker would announce the address."""
+    began = time.monotonic()
+    if event == "hang":
+        volume.hang()
+    due = time.monotonic() + (MOVE_SECONDS if event == "move" else FAILOVER_SECONDS)
+    if event == "move":
+        volume.stop()
+    else:
+        volume.unplug()
+        # A node that is only cut off runs until it is fenced.
+        time.sleep(FAILOVER_SECONDS / 2 if event == "partition" else 0)
+        volume.cut_power()
+    time.sleep(max(0, due - time.monotonic()))
+    return began
+
+
+class TestRdma:
+    @pytest.mark.parametrize("event", [*EVENTS, "hang"])
+    def test_pause(self, volume: MovingVolume, report: Report, event: str) -> None:
+        def measure() -> Figures:
+            with volume.under_load() as writer:
+                began = interrupt(volume, event)
+                volume.announce()
+                announced = time.monotonic()
+                volume.start()
+                ready = time.monotonic()
+            return {
+                "open file": writer.pause_seconds("records"),
+                "new files": writer.pause_seconds("files"),
+                "until the address is announced": announced - began,
+                "the server's emulated start": ready - announced,
+                "the rest, which is the client's": writer.pause_seconds("records") - (ready - began),
+            }
+
+        report(measure)
