@@ -20,7 +20,6 @@ from fusionpy.blocking import ThreadPool
 from fusionpy.state.clean_shutdown import Held, Reach, barriers_of, read_note, write_note
 from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.locks import LockTable
-from fusionpy.vfs import walking
 
 NAME = "summaries"
 REVIEW_SECONDS = 2
@@ -157,6 +156,7 @@ def _replace(path: Path, boot_count: int, held: Held | None) -> bool:
             write_note(path, boot_count, held)
             return True
     path.unlink(missing_ok=True)
-    with contextlib.suppress(FileNotFoundError), walking.closing(os.open(path.parent, os.O_RDONLY)) as directory:
+    with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as opened:
+        opened.callback(os.close, directory := os.open(path.parent, os.O_RDONLY))
         os.fsync(directory)
     return False
