@@ -24,9 +24,6 @@ from fusionpy._native.vfs.references cimport FileRef
 from fusionpy._native.vfs.volumes cimport check_alive
 from fusionpy._native.vfs.windows cimport release_window
 
-# Longer than a failover, since Linux pauses for 15 s after DELAY on SEQUENCE. Over RDMA it hangs up after 60 s.
-cdef int64_t SILENCE = 20 * <int64_t>NANOSECONDS
-
 
 cdef bint has_shut_down(const Export* export) noexcept nogil:
     """Never waits."""
@@ -111,7 +108,7 @@ cdef void withhold_reply(Job* job, Worker* worker) noexcept nogil:
     cdef Request* request = <Request*>job
     release_call(request)
     job.run = end_silence
-    request.compound.due_at = read_clock(CLOCK_MONOTONIC) + SILENCE
+    request.compound.due_at = read_clock(CLOCK_MONOTONIC) + SILENCE_SECONDS * <int64_t>NANOSECONDS
     hold_until_due(request)
 
 

@@ -7,6 +7,7 @@ from libc.string cimport memcmp, memcpy
 cimport wire
 from fusionpy._native.nfs4.arguments cimport SequenceArguments, arguments_of, decode_sequence
 from fusionpy._native.nfs4.context cimport native_operation
+from fusionpy._native.nfs4.failed_volumes cimport PAUSE_SECONDS, SILENCE_SECONDS
 from fusionpy._native.nfs4.machine_credential cimport Protection, SessionHead
 from fusionpy._native.nfs4.policy cimport has_options_of
 from fusionpy._native.nfs4.references cimport ClientRef
@@ -17,7 +18,7 @@ from fusionpy._native.rpc.model cimport FAILURE_ROOM, LARGE_BUFFER, SMALL_BUFFER
 from fusionpy._native.rpc.requests cimport open_reply
 from fusionpy._native.state.clients cimport hold_client, release_client
 from fusionpy._native.state.model cimport Client
-from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_note, atomic_set
+from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
 from fusionpy._native.support.cursor cimport Bytes, put_raw, put32, remaining, rewind
 from fusionpy._native.support.hashing cimport xxhash
 from fusionpy._native.support.jobs cimport PROTOCOL_THREAD, Queue, Worker, push, take_all
@@ -28,6 +29,10 @@ from fusionpy._native.support.mailbox cimport post_home
 from fusionpy._native.support.outcomes cimport REPLAYED, WAIT_FOR_ORIGINAL
 from fusionpy._native.support.table cimport Table, find, insert, open_table, remove
 from fusionpy._native.vfs.replay_log cimport release_holds
+
+
+cdef extern from * nogil:
+    bint compare_and_swap "__sync_bool_compare_and_swap"(int64_t* place, int64_t expected, int64_t value)
 
 cdef enum:
     # Past this many, the connection that was bound first is forgotten until it is used again.
@@ -72,9 +77,16 @@ cdef void release_session(Session* session) noexcept nogil:
     atomic_add(&live_sessions, -1)
 
 
-cdef inline void renew(Session* session) noexcept nogil:
-    """The lease runs from the end of a call whose SEQUENCE succeeded (RFC 8881 sections 8.3 and 18.46.3)."""
-    atomic_note(&session.client.renewed_at, monotonic_now())
+cdef inline void renew(Session* session, int64_t seconds_ahead) noexcept nogil:
+    """The lease runs from the end of a call whose SEQUENCE succeeded (RFC 8881 sections 8.3 and 18.46.3).
+
+    For a call in doubt it runs from when its next retry is due, since the client may be able to send nothing else.
+    """
+    cdef int64_t* renewed_at = &session.client.renewed_at
+    cdef int64_t wanted = monotonic_now() + seconds_ahead * NANOSECONDS
+    cdef int64_t found = atomic_get(renewed_at)
+    while found < wanted and not compare_and_swap(renewed_at, found, wanted):
+        found = atomic_get(renewed_at)
 
 
 cdef bint is_bound(const Session* session, uint64_t connection_id) noexcept nogil:
@@ -185,6 +197,8 @@ cdef int enter_session(Request* request, const Worker* worker, Session* session)
     if not admit_connection(request, session, slot, arguments.sequence):
         return wire.STATUS_CONN_NOT_BOUND_TO_SESSION
     status = claim_slot(request, slot, arguments.sequence)
+    if status == wire.STATUS_DELAY and slot.is_in_doubt:
+        renew(session, PAUSE_SECONDS)
     if request.compound.slot != NULL:
         session.slots.running += 1
         # Only that thread may read its connection's count.
@@ -234,7 +248,7 @@ cdef int sequence(Request* request, Worker* worker) noexcept nogil:
         pthread_mutex_unlock(&session.lock)
     if status:
         if status == REPLAYED:
-            renew(session)
+            renew(session, 0)
         release_session(session)
         return status
 
@@ -273,6 +287,7 @@ cdef void release_slot(Request* request) noexcept nogil:
     cdef Session* session = <Session*>request.compound.session
     cdef Slot* slot = <Slot*>request.compound.slot
     cdef Queue retries
+    cdef bint is_in_doubt = slot != NULL and slot.is_in_doubt
     if slot != NULL:
         if request.compound.is_cached:
             cache_reply(request, slot)
@@ -285,7 +300,7 @@ cdef void release_slot(Request* request) noexcept nogil:
         pthread_mutex_unlock(&session.lock)
         post_home(&retries)
     if session != NULL:
-        renew(session)
+        renew(session, SILENCE_SECONDS + PAUSE_SECONDS if is_in_doubt else 0)
         release_session(session)
 
 
@@ -331,7 +346,8 @@ cdef class PublishedSession:
     def renewed_at(self):
         """Seconds on the monotonic clock. A lease does not run out under a call, however long the disk takes."""
         cdef bint has_calls = atomic_get(&self.session.head.entry.references) > REFERENCES_AT_REST
-        return <double>(monotonic_now() if has_calls else atomic_get(&self.session.client.renewed_at)) / NANOSECONDS
+        cdef int64_t renewed_at = atomic_get(&self.session.client.renewed_at)
+        return <double>(max(renewed_at, monotonic_now()) if has_calls else renewed_at) / NANOSECONDS
 
     def set_status_flags(self, uint32_t flags):
         atomic_set(&self.session.status_flags, flags)

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 import pytest
 from support.admin import Admin
@@ -76,15 +77,15 @@ def test_health_gives_the_steps(disk, start_server):
 
 
 @pytest.fixture
-def in_doubt(disk, start_server, new_client, directory):
+def in_doubt(disk, start_server, new_client, directory, request):
     """A call that was inside the kernel when its volume shut down."""
     (disk.path / "export/old").touch()
-    server = start_server(disk.path / "export", directory)
+    server = start_server(disk.path / "export", directory, **getattr(request, "param", {}))
     client = new_client(server)
     here = client.handle(disk.path / "export")
-    request = client.prepare(ops.putfh(here), ops.savefh(), ops.rename("old", "new"), slot=1, cache=True)
+    rename = client.prepare(ops.putfh(here), ops.savefh(), ops.rename("old", "new"), slot=1, cache=True)
     with frozen(disk.path):
-        pending = client.send(request)
+        pending = client.send(rename)
         with pytest.raises(TimeoutError):
             pending.wait(0.5)
         disk.cut_power()
@@ -112,6 +113,26 @@ def test_a_change_in_doubt_is_told_to_keep_its_slot_before_its_client_would_hang
     server, _, pending = in_doubt
     assert pending.wait(50).ending == (Op.SEQUENCE, Status.DELAY)
     server.wait_for(requests=0)
+    server.stop()
+
+
+@pytest.mark.parametrize("in_doubt", [{"lease": 2}], indirect=True)
+def test_a_client_does_not_expire_while_it_waits_for_a_change_in_doubt(in_doubt):
+    server, client, pending = in_doubt
+    client.compound(ops.putrootfh()).checked()
+    time.sleep(4)
+    assert client.call(pending.request, client.connect()).ending == (Op.SEQUENCE, Status.DELAY)
+    server.stop()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("in_doubt", [{"lease": 2}], indirect=True)
+def test_retries_of_a_change_in_doubt_keep_the_lease_until_they_end(in_doubt):
+    server, client, pending = in_doubt
+    assert pending.wait(50).ending == (Op.SEQUENCE, Status.DELAY)
+    for pause, status in [(15, Status.DELAY), (15, Status.DELAY), (21, Status.BADSESSION)]:
+        time.sleep(pause)
+        assert client.call(pending.request).ending == (Op.SEQUENCE, status)
     server.stop()
 
 
