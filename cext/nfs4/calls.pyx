@@ -326,12 +326,13 @@ cdef class Call:
             act_as_server()
         raise_unless_ok(status)
 
-    def admit_lock(self):
+    def admit_lock(self, bint is_exclusive):
         """Raises Blocked until all is recorded that must be before the client gets a lock on the current file."""
         cdef Request* request = self.request()
         cdef Conditions conditions = present_conditions()
         cdef File* file = request.compound.current.file
         cdef Intent intent = intent_of_caller(request, wire.ACTION_LOCK, 0)
+        intent.deny = wire.SHARE_BOTH if is_exclusive else wire.SHARE_WRITE
         raise_unless_clear(request, about_file(request, check_lock(file, intent, &conditions), file, intent))
 
     def foresee_lock(self):

@@ -11,13 +11,15 @@ cimport wire
 from fusionpy._native.nfs4.context cimport intent_of_caller
 from fusionpy._native.nfs4.delegating cimport grant_delegation, propose
 from fusionpy._native.nfs4.told cimport knows_change
-from fusionpy._native.rpc.upcalls cimport follow_up
+from fusionpy._native.rpc.upcalls cimport about_file, follow_up, is_waived
+from fusionpy._native.state.clients cimport DIRECTORIES, admit_locked, require_reach
+from fusionpy._native.state.conflicts cimport intent_to
 from fusionpy._native.state.delegations cimport Proposal, end_delegation, find_own_delegation
 from fusionpy._native.state.model cimport DIRECTORY_LEASE, WRITING
 from fusionpy._native.state.stateids cimport hold_state, release_state
 from fusionpy._native.support.atomics cimport atomic_get
-from fusionpy._native.support.linux cimport pthread_mutex_trylock, pthread_mutex_unlock
-from fusionpy._native.support.outcomes cimport MOVE_TO_METADATA_POOL
+from fusionpy._native.support.linux cimport pthread_mutex_lock, pthread_mutex_trylock, pthread_mutex_unlock
+from fusionpy._native.support.outcomes cimport MOVE_TO_METADATA_POOL, blocked, reason_of
 from fusionpy._native.vfs.access cimport Attempt, end_io, require_mode
 from fusionpy._native.vfs.change_attribute cimport change_of, steady_change
 from fusionpy._native.vfs.directories cimport borrow_descriptor
@@ -71,6 +73,31 @@ cdef bint is_covered(const Request* request, File* subdirectory) noexcept nogil:
     cdef State* found = find_own(request, subdirectory)
     release_state(found)
     return found != NULL
+
+
+cdef int require_wide_note(Request* request, State* delegation) noexcept nogil:
+    """An idle holder's summary lets it gain no directory, which would cost it the parent. It releases `delegation`."""
+    if delegation == NULL:
+        return wire.STATUS_OK
+    pthread_mutex_lock(&delegation.client.lock)
+    cdef int status = require_reach(delegation.client, DIRECTORIES) or admit_locked(delegation.client, False, False)
+    pthread_mutex_unlock(&delegation.client.lock)
+    release_state(delegation)
+    if not reason_of(status) or is_waived(request, wire.UPCALL_RECORD_IF_POSSIBLE, NULL):
+        return wire.STATUS_OK
+    return about_file(request, blocked(wire.UPCALL_RECORD_IF_POSSIBLE), NULL, intent_to(wire.ACTION_DELEGATE, 0))
+
+
+cdef int prepare_to_imply(Request* request, File* directory, File* subdirectory) noexcept nogil:
+    """While the operation can still start again. `subdirectory` is NULL if it is yet to come into the directory."""
+    if subdirectory != NULL and (subdirectory.format != S_IFDIR or is_covered(request, subdirectory)):
+        return wire.STATUS_OK
+    return require_wide_note(request, own_delegation(request, directory))
+
+
+cdef int prepare_to_resume(Request* request, File* file) noexcept nogil:
+    """The same, before `suspend_implied`."""
+    return require_wide_note(request, find_own(request, file))
 
 
 cdef bint imply(Request* request, State* parent, File* subdirectory) noexcept nogil:

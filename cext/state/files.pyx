@@ -1,8 +1,9 @@
 """What happens to a file's state besides opens and delegations: I/O, locks, changes and removals."""
 
 cimport wire
-from fusionpy._native.state.clients cimport FILES, admit_locked, require_reach
+from fusionpy._native.state.clients cimport admit_locked
 from fusionpy._native.state.conflicts cimport Intent, check
+from fusionpy._native.state.hand_ins cimport require_reach_to_deny
 from fusionpy._native.state.model cimport WRITING, Client, clear_link, is_writer_leased
 from fusionpy._native.support.atomics cimport atomic_get
 from fusionpy._native.support.linux cimport pthread_mutex_init, pthread_mutex_lock, pthread_mutex_unlock
@@ -39,7 +40,7 @@ cdef int check_lock(File* file, Intent intent, const Conditions* conditions) noe
     pthread_mutex_lock(&file.lock)
     pthread_mutex_lock(&client.lock)
     cdef int status = check(file, &intent, conditions) or admit_locked(client, False, False)
-    status = status or require_reach(client, FILES)
+    status = status or require_reach_to_deny(file, client, intent.deny)
     pthread_mutex_unlock(&client.lock)
     pthread_mutex_unlock(&file.lock)
     return status

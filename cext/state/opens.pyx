@@ -3,8 +3,9 @@
 from libc.stdint cimport UINT32_MAX
 
 cimport wire
-from fusionpy._native.state.clients cimport FILES, admit_locked, has_room, require_reach
+from fusionpy._native.state.clients cimport admit_locked, has_room
 from fusionpy._native.state.conflicts cimport check
+from fusionpy._native.state.hand_ins cimport require_reach_to_deny
 from fusionpy._native.state.model cimport OPEN_MODES, Client
 from fusionpy._native.state.stateids cimport (
     add_opener, add_state, advance_stateid, check_sequence, end_state, find_by_owner, hold_state, set_shares,
@@ -50,7 +51,7 @@ cdef int reserve_open(
         pthread_mutex_lock(&client.lock)
         status = admit_locked(client, own == NULL and needs_room, not file.is_open)
         if status == wire.STATUS_OK and intent.deny:
-            status = require_reach(client, FILES)
+            status = require_reach_to_deny(file, client, intent.deny)
         if status == wire.STATUS_OK:
             own = add_state(file, client, wire.STATE_KIND_OPEN, owner) if own == NULL else hold_state(own)
             status = wire.STATUS_DELAY if own == NULL else wire.STATUS_OK

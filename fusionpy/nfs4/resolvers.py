@@ -12,7 +12,7 @@ from fusionpy._native.nfs4.references import opens_of
 from fusionpy.nfs4 import attributes, holders, homes, identity, no_space, room
 from fusionpy.nfs4.ops import locks
 from fusionpy.nfs4.service import Service
-from fusionpy.xdr.constants import Action, Status, Upcall
+from fusionpy.xdr.constants import Action, Share, Status, Upcall
 from fusionpy.xdr.status import NfsError
 
 
@@ -26,10 +26,15 @@ async def _judge_in_grace(service: Service, call: Call) -> None:
 
 
 async def _record_client(service: Service, call: Call) -> None:
-    is_wide_enough = await service.summaries.widen(service.client_of(call))
+    asked = call.obstacle
+    # The note lists the delegation, and a holder must not wait for a disk while that is recalled.
+    is_hand_in = asked.action in (Action.CLAIM, Action.LOCK) and locks.is_delegated(
+        call, asked.file, Share.WRITE if asked.deny & Share.READ else Share.READ
+    )
+    is_wide_enough = is_hand_in or await service.summaries.widen(service.client_of(call))
     await service.records.vouch_for(service.client_of(call))
     # An OPEN can do without a delegation.
-    if not is_wide_enough and (call.obstacle.deny or call.obstacle.action == Action.LOCK):
+    if not is_wide_enough and asked.deny:
         raise NfsError(Status.DELAY)
 
 

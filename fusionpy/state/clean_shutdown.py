@@ -88,14 +88,15 @@ class _Note(msgspec.Struct):
 def barriers_of(clients: Iterable[Client], locks: LockTable) -> Barriers:
     barriers: Barriers = defaultdict(lambda: defaultdict(int))
     for client in clients:
-        for opened in client.native.states(StateKind.OPEN):
-            if opened.deny and (file := opened.file):
-                barriers[file.key[1]][client.owner] |= opened.deny
+        # These come first, since one may be exchanged for opens meanwhile.
         for delegation in client.native.states(StateKind.DELEGATION):
             if file := delegation.file:
                 # Its holder may have granted locks by itself.
                 uses = ~Use(0) if delegation.access & Share.WRITE else Use.WRITE | Use.EXCLUSIVE_LOCK
                 barriers[file.key[1]][client.owner] |= int(uses)
+        for opened in client.native.states(StateKind.OPEN):
+            if opened.deny and (file := opened.file):
+                barriers[file.key[1]][client.owner] |= opened.deny
         for state in client.native.states(StateKind.LOCK):
             if (lock := locks.states.get(state)) and lock.holds_locks:
                 is_exclusive = any(held.is_exclusive for held in lock.file.holdings[lock.owner])

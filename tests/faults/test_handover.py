@@ -7,7 +7,7 @@ import pytest
 from support import summaries
 from support.client import ops
 from support.client.constants import Share, Status
-from support.client.delegations import delegate
+from support.client.delegations import delegate, delegate_directory, has_no_callback, next_recall
 from support.client.lock_ops import Locker, LockType, lock, lockt
 from support.client.results import CURRENT
 from support.disks import Disk, fill_up, immutable
@@ -134,6 +134,50 @@ def test_a_note_that_cannot_be_widened_allows_only_plain_opens(scene):
         assert not idle.on(file, READ).value.delegation
         assert [idle.on(file, *USES[use]).status for use in ("share", "deny")] == [Status.DELAY] * 2
     idle.on(file, *USES["share"]).checked()
+
+
+def test_a_holder_hands_in_under_a_note_that_cannot_be_widened(scene):
+    idle, read, written = scene.idle, scene.files["delegated"], scene.files["unused"]
+    stateid = delegate(idle, written, Share.BOTH)
+    summaries.wait_until_idle(scene.server)
+    with immutable(next(summaries.directory_of(scene.server).iterdir())):
+        rival = scene.busy.send(scene.busy.prepare(ops.putfh(written), READ))
+        assert next_recall(idle) == (written, stateid)
+        claim = ops.open(deny=Share.WRITE, claim=ops.claim_delegation(stateid))
+        idle.on(written, claim, lock(CURRENT, owner=b"old"), ops.delegreturn(stateid)).checked()
+        rival.wait()
+        idle.on(read, *USES["share"]).checked()
+        # A read delegation covers no more than that.
+        assert idle.on(read, *USES["exclude"]).status == Status.DELAY
+        assert idle.on(read, ops.open(None, Share.READ, Share.READ, owner="new")).status == Status.DELAY
+        scene.server.kill()
+    scene.server.start()
+    held_up = scene.held_up()
+    assert (held_up["unused"], held_up["delegated"]) == (set(USES), HELD_UP["delegated"])
+
+
+def test_an_idle_holder_keeps_its_directory_when_it_meets_a_subdirectory(start_server, new_client, directory):
+    uses = {
+        "lookup": [ops.lookup("unseen")],
+        "mkdir": [ops.create("new")],
+        "readdir": [ops.readdir("filehandle")],
+        "rename": [ops.savefh(), ops.rename("seen", "new")],
+        "chmod": [ops.lookup("seen"), ops.setattr(mode=0o700)],
+    }
+    for use in uses:
+        for name in ("seen", "unseen"):
+            (directory / use / name).mkdir(parents=True)
+    server = start_server(directory)
+    holders = {use: new_client(server, backchannel=True) for use in uses}
+    for use, holder in holders.items():
+        delegate_directory(holder, here := holder.handle(directory / use))
+        holder.lookup(here, "seen")
+    summaries.wait_until_idle(server, len(uses))
+    for use, holder in holders.items():
+        holder.on(holder.handle(directory / use), *uses[use]).checked()
+    reaches = summaries.noted_reaches(server)
+    assert [use for use, holder in holders.items() if not has_no_callback(holder)] == []
+    assert reaches == [Reach.FILES | Reach.DIRECTORIES] * len(uses)
 
 
 @pytest.mark.long

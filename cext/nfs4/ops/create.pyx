@@ -10,7 +10,7 @@ from fusionpy._native.nfs4.changes cimport (
     ENTRIES, clear_for_change, end_entry_change, move_to_change_pool, note_unsynced, put_change_info,
 )
 from fusionpy._native.nfs4.context cimport enter_filehandle, name_in, native_operation
-from fusionpy._native.nfs4.implied cimport mind_subdirectory
+from fusionpy._native.nfs4.implied cimport mind_subdirectory, prepare_to_imply
 from fusionpy._native.nfs4.masks cimport put_mask
 from fusionpy._native.nfs4.new_attributes cimport resolve_attributes
 from fusionpy._native.nfs4.replays cimport begin_logged_if_absent, end_logged
@@ -25,6 +25,7 @@ from fusionpy._native.support.outcomes cimport WAIT_FOR_SYNC
 from fusionpy._native.vfs.change_attribute cimport note_own_change
 from fusionpy._native.vfs.credentials cimport NO_ID
 from fusionpy._native.vfs.directories cimport DirectoryChange, begin_directory_change
+from fusionpy._native.vfs.eviction cimport make_room
 from fusionpy._native.vfs.exports cimport Filehandle
 from fusionpy._native.vfs.leases cimport end_own_change
 from fusionpy._native.vfs.names cimport Name
@@ -70,11 +71,13 @@ cdef int create_in_current(
     cdef int status = (
         name_in(&request.compound.current, text, &name)
         or resolve_attributes(request, given, kind.format, request.credential.uid)
+        or (prepare_to_imply(request, name.directory, NULL) if kind.format == S_IFDIR else wire.STATUS_OK)
         or begin_directory_change(name.directory, &directory)
     )
     if status:
         return status
-    status = clear_for_change(request, name.directory, ENTRIES)
+    # Making room may sync other files, which the export's other changes must not wait for behind its replay log.
+    status = make_room(name.directory.key.device, True) or clear_for_change(request, name.directory, ENTRIES)
     if status:
         status = require_creation(&name, &request.credential) or status
     else:

@@ -10,7 +10,7 @@ from fusionpy._native.nfs4.context cimport (
     enter_filehandle, examine_current, format_of, native_operation, require_directory, require_in_export,
 )
 from fusionpy._native.nfs4.homes cimport make_home_on_visit, or_make_home
-from fusionpy._native.nfs4.implied cimport mind_subdirectory
+from fusionpy._native.nfs4.implied cimport mind_subdirectory, prepare_to_imply
 from fusionpy._native.nfs4.machine_credential cimport admit_release
 from fusionpy._native.nfs4.policy cimport require_flavor, require_flavor_after_put
 from fusionpy._native.nfs4.visibility cimport (
@@ -157,7 +157,8 @@ cdef int lookup(Request* request, Worker* worker) noexcept nogil:
             note_missing(request, name)
     if status == wire.STATUS_OK and child.file != NULL and child.export == directory.export:
         note_name(directory, name, &child.file.key)
-        status = mind_subdirectory(request, directory.file, child.file, may_wait(worker))
+        status = prepare_to_imply(request, directory.file, child.file)
+        status = status or mind_subdirectory(request, directory.file, child.file, may_wait(worker))
         if status:
             release_file(child.file)
     return status or enter_filehandle(request, child) or require_flavor(request)

@@ -14,7 +14,7 @@ from fusionpy._native.nfs4.changes cimport (
     note_unsynced, put_change_info,
 )
 from fusionpy._native.nfs4.context cimport format_of, name_in, native_operation
-from fusionpy._native.nfs4.implied cimport mind_subdirectory, resume_implied, suspend_implied
+from fusionpy._native.nfs4.implied cimport mind_subdirectory, prepare_to_imply, resume_implied, suspend_implied
 from fusionpy._native.nfs4.replays cimport begin_logged, begin_logged_if_absent, end_logged
 from fusionpy._native.observe.audit.known_names cimport note_name
 from fusionpy._native.rpc.model cimport Change, Compound, Request
@@ -212,7 +212,8 @@ cdef int move_file(Request* request, const Name* old, const Name* new, File* mov
 
 cdef int move(Request* request, const Name* old, const Name* new, File* moved, File* replaced) noexcept nogil:
     cdef State* parent = NULL
-    cdef int status = clear_for_change(request, old.directory, ENTRIES)
+    cdef int status = prepare_to_imply(request, new.directory, NULL) if moved.format == S_IFDIR else wire.STATUS_OK
+    status = status or clear_for_change(request, old.directory, ENTRIES)
     if status:
         return status
     status = clear_for_change(request, new.directory, ENTRIES)

@@ -15,7 +15,7 @@ from fusionpy._native.nfs4.attributes cimport (
 from fusionpy._native.nfs4.context cimport examine_current, format_of, native_operation
 from fusionpy._native.nfs4.failed_volumes cimport has_shut_down
 from fusionpy._native.nfs4.homes cimport make_home_on_visit
-from fusionpy._native.nfs4.implied cimport imply, own_delegation
+from fusionpy._native.nfs4.implied cimport imply, own_delegation, prepare_to_imply
 from fusionpy._native.nfs4.masks cimport MASK_WORDS, Mask, has, leave_out, mask_of, narrow_mask, overlaps, support_in
 from fusionpy._native.nfs4.owners cimport Naming, ask_for_names, naming_for
 from fusionpy._native.nfs4.policy cimport options_for
@@ -229,11 +229,12 @@ cdef int imply_for_entry(Listing* listing, Request* request, Bytes text) noexcep
     cdef Name name
     if make_name(request.compound.current.file, text, &name) or find_name(&name, True, &entry):
         return wire.STATUS_OK
-    if entry.format == S_IFDIR and not imply(request, listing.delegation, entry):
+    cdef int status = prepare_to_imply(request, request.compound.current.file, entry)
+    if status == wire.STATUS_OK and entry.format == S_IFDIR and not imply(request, listing.delegation, entry):
         release_state(listing.delegation)
         listing.delegation = NULL
     release_file(entry)
-    return act_as(&request.credential)
+    return status or act_as(&request.credential)
 
 
 cdef int list_in_snapshot(Listing* listing, Request* request, const dirent64* entry) noexcept nogil:

@@ -7,7 +7,7 @@ from fusionpy._native.nfs4.arguments cimport SetattrArguments, arguments_of, dec
 from fusionpy._native.nfs4.changes cimport ATTRIBUTES, EVERYTHING, clear_for_change, move_to_change_pool, note_unsynced
 from fusionpy._native.nfs4.context cimport examine_current, native_operation, require_regular
 from fusionpy._native.nfs4.delegating cimport PROGRAM_BITS
-from fusionpy._native.nfs4.implied cimport resume_implied, suspend_implied
+from fusionpy._native.nfs4.implied cimport prepare_to_resume, resume_implied, suspend_implied
 from fusionpy._native.nfs4.masks cimport put_mask
 from fusionpy._native.nfs4.new_attributes cimport GivenAttributes, resolve_attributes
 from fusionpy._native.nfs4.stateids cimport check_io_stateid
@@ -67,6 +67,7 @@ cdef int change_attributes(
     cdef const NewAttributes* new = &arguments.attributes.new
     cdef bint has_open = False
     cdef int status = require_sizing(request, attempt, arguments.stateid, &has_open) if new.size >= 0 else 0
+    status = status or prepare_to_resume(request, attempt.file)
     if status:
         return status
     cdef State* parent = suspend_implied(request, attempt.file)

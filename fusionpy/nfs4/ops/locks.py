@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fusionpy._native.nfs4.calls import Call, check_regular
 from fusionpy._native.nfs4.references import StateRef, delegations_of, opens_of
+from fusionpy._native.vfs.references import FileRef
 from fusionpy.nfs4.room import make_room
 from fusionpy.nfs4.service import Service
 from fusionpy.state.clean_shutdown import Use
@@ -39,7 +40,7 @@ async def lock(service: Service, call: Call, arguments: wire.Lock) -> Stateid:
     if descriptor := _descriptor_for(service, call, wanted):
         return _take(service, call, request, descriptor)
     # A holder's lock was granted already, and it returns nothing more until the server has taken it.
-    if not _is_delegated(call, _access_for(wanted)):
+    if not is_delegated(call, call.current, _access_for(wanted)):
         await make_room(service, call)
     # A writable descriptor rules out read delegations, so only an exclusive lock gets one.
     async with service.lock_descriptors.open(file, writable=wanted.is_exclusive) as fresh:
@@ -139,14 +140,14 @@ def _admit(service: Service, call: Call, arguments: wire.Lock) -> _Request:
         _, opened, owner, _ = service.locks.states[opened]
     needed = _access_for(wanted)
     # A reclaimed delegation is recalled at once, and its holder must then send the locks that it granted by itself.
-    if arguments.reclaim or not (service.grace.is_on and _is_delegated(call, needed)):
+    if arguments.reclaim or not (service.grace.is_on and is_delegated(call, call.current, needed)):
         service.grace.admit(owner.client, arguments.reclaim)
         if not arguments.reclaim:
             service.grace.admit_use(file, Use.of_lock(wanted))
     if not opened.access & needed:
         raise NfsError(Status.OPENMODE)
     # The open may have come through another export, or from another address.
-    if wanted.is_exclusive and call.is_read_only and not _is_delegated(call, needed):
+    if wanted.is_exclusive and call.is_read_only and not is_delegated(call, call.current, needed):
         raise NfsError(Status.ROFS)
     claim, now = Claim(owner, wanted), time.monotonic()
     request = _Request(opened, claim, arguments.type >= LockType.BLOCKING_READ, arguments.reclaim)
@@ -159,8 +160,8 @@ def _access_for(wanted: Range) -> Share:
     return Share.WRITE if wanted.is_exclusive else Share.READ
 
 
-def _is_delegated(call: Call, access: Share) -> bool:
-    return any(each.client_id == call.client_id and each.access & access for each in delegations_of(call.current))
+def is_delegated(call: Call, file: FileRef, access: Share) -> bool:
+    return any(each.client_id == call.client_id and each.access & access for each in delegations_of(file))
 
 
 def _descriptor_for(service: Service, call: Call, wanted: Range) -> Descriptor | None:
@@ -169,7 +170,7 @@ def _descriptor_for(service: Service, call: Call, wanted: Range) -> Descriptor |
 
 
 def _take(service: Service, call: Call, request: _Request, descriptor: Descriptor) -> Stateid:
-    call.admit_lock()
+    call.admit_lock(request.claim.range.is_exclusive)
     stateid = service.locks.lock(call.current, request.open, request.claim, descriptor)
     if stateid is None:
         # It may have gone since (RFC 8881 section 18.10.4).
