@@ -18,6 +18,9 @@ from fusionpy._native.vfs.snapshots.store cimport is_text, store_name
 cdef const char* prefix_text = b".fusionpy-removed-"
 cdef Bytes hidden_prefix = Bytes(<const unsigned char*>prefix_text, strlen(prefix_text))
 HIDDEN_PREFIX = <bytes>prefix_text
+# A replay log's name has the prefix, 16 digits of a server's id, and this.
+cdef const char* log_suffix = b"-replay-log"
+LOG_SUFFIX = <bytes>log_suffix
 # Where an export of homes keeps the retired ones.
 archive_name = b".fusionpy-retired"
 ARCHIVE_NAME = <bytes>archive_name
@@ -29,11 +32,19 @@ cdef inline bint is_own_name(Bytes name) noexcept nogil:
     return is_text(name, archive_name) or is_text(name, store_name)
 
 
+cdef inline bint is_replay_log(Bytes name) noexcept nogil:
+    """Of one of the server's own names. It is at the top of a mount, which for a bind mount can be anywhere."""
+    cdef size_t at = hidden_prefix.length + 16
+    return name.length > at and is_text(Bytes(name.data + at, name.length - at), log_suffix)
+
+
 cdef bint is_hidden(const File* directory, const Export* export, Bytes name) noexcept nogil:
     """One export may hold the root of another that is served through a bind mount."""
     cdef const Tree* tree = export.node.tree
     if not name.length or name.data[0] != c"." or not is_own_name(name):
         return False
+    if is_replay_log(name):
+        return True
     for index in range(tree.export_count):
         if directory == tree.exports[index].root:
             return True

@@ -6,14 +6,16 @@ from posix.stat cimport S_IFDIR, S_IFLNK, S_IFREG, S_ISDIR, struct_stat
 from posix.unistd cimport close, ftruncate, truncate
 
 cimport wire
-from fusionpy._native.state.model cimport release_file
+from fusionpy._native.state.model cimport FileKey, release_file
+from fusionpy._native.support.atomics cimport atomic_get, atomic_note
 from fusionpy._native.support.linux cimport AT_SYMLINK_NOFOLLOW, O_PATH, PATH_MAX, fstatat, openat, stat_descriptor
 from fusionpy._native.vfs.access cimport Attempt, adopt_writer
 from fusionpy._native.vfs.credentials cimport act_as, use_umask
+from fusionpy._native.vfs.descriptors cimport open_child
 from fusionpy._native.vfs.errors cimport last_status, status_after
-from fusionpy._native.vfs.eviction cimport make_room
-from fusionpy._native.vfs.files cimport DESCRIPTOR_PATH_BYTES, FileStatus, path_of, read_file_status, reopen_descriptor
-from fusionpy._native.vfs.names cimport file_of, find_name
+from fusionpy._native.vfs.files cimport (
+    DESCRIPTOR_PATH_BYTES, FileStatus, adopt_file, path_of, read_file_status, read_key, reopen_descriptor,
+)
 from fusionpy._native.vfs.setattr cimport set_attributes, sets_more_than_mode
 
 
@@ -69,6 +71,19 @@ cdef void take_back(const Name* name, const struct_stat* made, const Credential*
     unlinkat(directory, name.text, AT_REMOVEDIR if S_ISDIR(made.st_mode) else 0)
 
 
+cdef int adopt_created(int path_descriptor, const File* directory, File** created) noexcept nogil:
+    """Take over an O_PATH descriptor. Unlike `file_of` it makes no room, and so syncs nothing."""
+    cdef FileKey key
+    cdef int status = read_key(path_descriptor, directory.key.device, &key)
+    if status:
+        close(path_descriptor)
+        return status
+    status = adopt_file(path_descriptor, &key, created)
+    if status == wire.STATUS_OK and created[0].format == S_IFDIR:
+        atomic_note(&created[0].depth, atomic_get(&directory.depth) + 1)
+    return status
+
+
 cdef int create_regular(
     const Name* name, uint32_t mode, bint keeps_writer, const NewAttributes* attributes, const Credential* caller,
     File** created,
@@ -82,7 +97,7 @@ cdef int create_regular(
     status = (
         status
         or status_after(path_descriptor)
-        or file_of(path_descriptor, name.directory, True, created)
+        or adopt_created(path_descriptor, name.directory, created)
         or set_remaining(created[0], attributes[0], caller)
     )
     if status and stat_descriptor(writer, &made) == 0:
@@ -109,7 +124,7 @@ cdef int create_other(
 ) noexcept nogil:
     cdef struct_stat made
     cdef int directory = name.directory.path_descriptor
-    cdef int status
+    cdef int status, path_descriptor
     if kind.format == S_IFDIR:
         status = status_after(mkdirat(directory, name.text, mode))
     elif kind.format == S_IFLNK:
@@ -119,7 +134,11 @@ cdef int create_other(
     status = status or status_after(fstatat(directory, name.text, &made, AT_SYMLINK_NOFOLLOW))
     if status:
         return status
-    status = find_name(name, True, created) or set_remaining(created[0], attributes[0], caller)
+    status = (
+        open_child(directory, name.text, True, &path_descriptor)
+        or adopt_created(path_descriptor, name.directory, created)
+        or set_remaining(created[0], attributes[0], caller)
+    )
     if status:
         take_back(name, &made, caller)
     return status
@@ -128,9 +147,9 @@ cdef int create_other(
 cdef int create_file(
     const Name* name, const NewFile* kind, const NewAttributes* attributes, const Credential* caller, File** created
 ) noexcept nogil:
-    """Only on success does `created` hold a reference. A creation that fails leaves no name behind."""
+    """After `make_room`. Only on success does `created` hold a reference. A failure leaves no name behind."""
     cdef uint32_t mode
-    cdef int status = make_room(name.directory.key.device, True) or choose_mode(kind, attributes, &mode)
+    cdef int status = choose_mode(kind, attributes, &mode)
     created[0] = NULL
     status = status or act_as(caller)
     if status:

@@ -48,6 +48,12 @@ cdef enum:
     # So that a thread can write while it acts as any caller. The directory keeps everybody out.
     PAGE_MODE = 0o666
 
+# How much a load may write.
+cdef enum Storing:
+    NOTHING
+    VERDICTS
+    PAGES
+
 cdef Table logs
 open_table(&logs, 1 << 10)
 cdef Table done_changes
@@ -121,9 +127,10 @@ cdef void release_page(Page* page) noexcept nogil:
         free(page)
 
 
-cdef int add_page(ReplayLog* log, int directory, bint is_new, int* descriptor) noexcept nogil:
+cdef int add_page(ReplayLog* log, int directory, Storing storing, int* descriptor) noexcept nogil:
     """As the server. After a success the descriptor is the caller's to close."""
     cdef char name[PAGE_NAME_BYTES]
+    cdef bint is_new = storing == PAGES
     snprintf(name, sizeof(name), "%u.%zu", log.export_id, log.page_count)
     cdef Page** pages = <Page**>realloc(log.pages, (log.page_count + 1) * sizeof(Page*))
     if pages == NULL:
@@ -137,7 +144,7 @@ cdef int add_page(ReplayLog* log, int directory, bint is_new, int* descriptor) n
     cdef int error = 0
     # A crash may have come between the creation and the mode.
     if page == NULL or stat_descriptor(descriptor[0], &stat) or read_key(descriptor[0], 0, &page.key) or (
-        stat.st_mode & PAGE_MODE != PAGE_MODE and fchmod(descriptor[0], PAGE_MODE)
+        storing != NOTHING and stat.st_mode & PAGE_MODE != PAGE_MODE and fchmod(descriptor[0], PAGE_MODE)
     ):
         error = errno.errno
         free(page)
@@ -153,7 +160,7 @@ cdef int add_pages(ReplayLog* log, int directory, size_t count) noexcept nogil:
     cdef uint8_t text[PAGE_BYTES]
     cdef int descriptor, error = 0
     while log.page_count < count and not error:
-        error = add_page(log, directory, True, &descriptor)
+        error = add_page(log, directory, PAGES, &descriptor)
         if not error:
             error = write_page(log, log.pages[log.page_count - 1], descriptor, text, SERIAL_BYTES)
             close(descriptor)
@@ -333,7 +340,7 @@ cdef int inherit_entries(Cursor page, int64_t until, DoneChange** owned) noexcep
     return 0
 
 
-cdef int inherit_page(ReplayLog* log, int descriptor, int64_t until, DoneChange** owned) noexcept nogil:
+cdef int inherit_page(ReplayLog* log, int descriptor, int64_t until, bint stores, DoneChange** owned) noexcept nogil:
     """Of the one added last. A verdict is stored at once, since after another crash the name could mislead."""
     cdef Page* page = log.pages[log.page_count - 1]
     cdef uint8_t text[LARGEST_PAGE]
@@ -355,7 +362,7 @@ cdef int inherit_page(ReplayLog* log, int descriptor, int64_t until, DoneChange*
     if error:
         return error
     # On a read-only volume this fails, but nothing can change there.
-    if is_pending(kind):
+    if stores and is_pending(kind):
         write_page(log, page, descriptor, settled, out.at)
     if out.at > SERIAL_BYTES:
         page.inherited_until = until
@@ -369,47 +376,65 @@ cdef void drop_pages(ReplayLog* log) noexcept nogil:
     log.page_count = log.current = 0
 
 
-cdef int load_pages(ReplayLog* log, int directory, int64_t until, bint will_write, DoneChange** owned) noexcept nogil:
+cdef int load_pages(ReplayLog* log, int directory, int64_t until, Storing storing, DoneChange** owned) noexcept nogil:
     cdef int descriptor
     cdef int error = errno.errno if read_key(directory, 0, &log.directory) else 0
     drop_pages(log)
     while not error:
-        error = add_page(log, directory, False, &descriptor)
+        error = add_page(log, directory, NOTHING if storing == NOTHING else VERDICTS, &descriptor)
         if not error:
-            error = inherit_page(log, descriptor, until, owned)
+            error = inherit_page(log, descriptor, until, storing != NOTHING, owned)
             close(descriptor)
     # As if full, so that the first change chooses a page.
     log.length, log.is_stale_on_disk = PAGE_BYTES, False
-    if error != errno.ENOENT:
+    if error != errno.ENOENT or storing == NOTHING:
         drop_pages(log)
-        return error
-    return add_pages(log, directory, FIRST_PAGES) if will_write else 0
+        return 0 if error == errno.ENOENT else error
+    return add_pages(log, directory, FIRST_PAGES) if storing == PAGES else 0
 
 
 @cython.final
 cdef class ExportLog:
-    """The changes of this export are entered from its creation until `close`."""
+    """The changes of this export wait from its creation until `open`, and are then entered until `close`."""
 
     cdef ReplayLog log
     cdef DoneChange* inherited
+    # Until then the thread that made it has the lock.
+    cdef bint is_open
 
     def __cinit__(self, uint32_t export_id):
         self.log.export_id, self.log.descriptor = export_id, -1
         # ext4 would let equal pages of two exports share a block.
         self.log.serial = export_id
         pthread_mutex_init(&self.log.lock, NULL)
+        pthread_mutex_lock(&self.log.lock)
         insert(&logs, &self.log.entry, &self.log.export_id, sizeof(export_id))
 
-    def load(self, int directory, int64_t seconds_kept, bint will_write):
-        """Waits. Take up the pages in a directory that is the server's alone, in place of any others."""
+    cdef take_up(self, int directory, int64_t seconds_kept, Storing storing):
         cdef int64_t until = monotonic_now() + seconds_kept * NANOSECONDS
         cdef int error
         with nogil:
-            pthread_mutex_lock(&self.log.lock)
-            error = load_pages(&self.log, directory, until, will_write, &self.inherited)
-            pthread_mutex_unlock(&self.log.lock)
+            if self.is_open:
+                pthread_mutex_lock(&self.log.lock)
+            error = load_pages(&self.log, directory, until, storing, &self.inherited)
+            if self.is_open:
+                pthread_mutex_unlock(&self.log.lock)
         if error:
             raise OSError(error, os.strerror(error))
+
+    def read(self, int directory, int64_t seconds_kept):
+        """Waits, but not for a frozen volume. Learn which changes were made. `load` is due."""
+        self.take_up(directory, seconds_kept, NOTHING)
+
+    def load(self, int directory, int64_t seconds_kept, bint will_write):
+        """Waits. Take up the pages in a directory that is the server's alone, in place of any others."""
+        self.take_up(directory, seconds_kept, PAGES if will_write else VERDICTS)
+
+    def open(self, loading):
+        """A done callback for the future of `load`. Call it on the thread that made the log."""
+        if not self.is_open:
+            self.is_open = True
+            pthread_mutex_unlock(&self.log.lock)
 
     def take_failure(self):
         """The errno with which a change has gone without its entry since the last time, or 0."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from fusionpy._native.vfs import quotas, renaming
 from fusionpy._native.vfs.extents import reflink
-from fusionpy._native.vfs.names import HIDDEN_PREFIX
+from fusionpy._native.vfs.names import HIDDEN_PREFIX, LOG_SUFFIX
 from fusionpy._native.vfs.snapshots.records import origin_of
 from fusionpy._native.vfs.snapshots.store import STORE_NAME
 from fusionpy.snapshots import naming, records
@@ -175,10 +175,11 @@ class _Walk:
             return None
         with walking.closing(entry):
             status, origin = os.fstat(entry), origin_of(entry)
-            # That of another export, which this one holds through a bind mount.
-            is_store = name == STORE_NAME and private.is_private(status)
+            # The store or the replay log of another export, which this one holds through a bind mount.
+            has_own_name = name == STORE_NAME or (name.startswith(HIDDEN_PREFIX) and name.endswith(LOG_SUFFIX))
+            is_own = has_own_name and private.is_private(status)
             is_seen = origin in self.origins or origin in listing.subdirectories
-            if is_store or is_seen or not stat.S_ISDIR(status.st_mode) or status.st_ino in self._leave_out:
+            if is_own or is_seen or not stat.S_ISDIR(status.st_mode) or status.st_ino in self._leave_out:
                 return None
             listing.subdirectories[origin] = _Directory(renaming.bookmark(entry), origin, directory, name)
         return origin

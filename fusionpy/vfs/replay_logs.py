@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from fusionpy._native.nfs4 import replays
-from fusionpy._native.vfs.names import HIDDEN_PREFIX
+from fusionpy._native.vfs.names import HIDDEN_PREFIX, LOG_SUFFIX
 from fusionpy._native.vfs.references import FileRef
 from fusionpy._native.vfs.replay_log import ExportLog
 from fusionpy.errors import printable
@@ -25,8 +25,8 @@ logger = throttled_logger(__name__)
 
 _NAME_IN_STATE = b"replay-log"
 _REVIEW_SECONDS = 10
-# A reload must not wait for a volume that hangs.
-_RELOAD_SECONDS = 2
+# Neither a start nor a reload must wait for a frozen volume. Its own changes wait for their log.
+_LOAD_SECONDS = 2
 # Clients are back by then.
 _KEPT_SECONDS, _KEPT_LEASES = 600, 4
 
@@ -39,7 +39,7 @@ class ReplayLogs:
     def __init__(self, state_dir: Path, server_id: bytes, lease: int) -> None:
         self._state_dir = state_dir
         # Another server may export from the same volume.
-        self._hidden_name = HIDDEN_PREFIX + server_id[:8].hex().encode() + b"-replay-log"
+        self._hidden_name = HIDDEN_PREFIX + server_id[:8].hex().encode() + LOG_SUFFIX
         self._seconds_kept = _KEPT_SECONDS + _KEPT_LEASES * lease
         # These are by export id. A log outlasts its export, which calls in progress may still use.
         self._logs: dict[int, ExportLog] = {}
@@ -56,17 +56,26 @@ class ReplayLogs:
         self._workers = workers
         replays.set_key(hashlib.blake2b(b"replay log", key=handle_key, digest_size=16).digest())
         try:
-            if loading := self._begin_loading(served.roots):
-                await asyncio.wait(loading)
+            await self._read_all(served.roots)
+            await self.follow(served.roots)
             yield
         finally:
             await asyncio.gather(*self._loading.values())
             self._needed = {number for number, log in self._logs.items() if log.close()}
 
     async def follow(self, roots: Roots) -> None:
-        """For a reload, before clients can reach these exports."""
+        """Before clients can reach these exports."""
         if loading := self._begin_loading(roots):
-            await asyncio.wait(loading, timeout=_RELOAD_SECONDS)
+            await asyncio.wait(loading, timeout=_LOAD_SECONDS)
+
+    async def _read_all(self, roots: Roots) -> None:
+        """However long it takes, or a call that was done would be told that its session is unknown."""
+        for root in roots.values():
+            if (number := root.export_id) not in self._logs:
+                self._logs[number] = ExportLog(number)
+                self._loading[number] = self._workers.run_unrefused(root.volume, self._read, root)
+        if self._loading:
+            await asyncio.wait(self._loading.values())
 
     def _begin_loading(self, roots: Roots) -> list[asyncio.Future[None]]:
         """Of those that need it."""
@@ -81,6 +90,7 @@ class ReplayLogs:
                 if number not in self._logs:
                     self._logs[number] = ExportLog(number)
                 self._loading[number] = self._workers.run_unrefused(root.volume, self._load, export, root)
+                self._loading[number].add_done_callback(self._logs[number].open)
                 begun.append(self._loading[number])
         return begun
 
@@ -102,6 +112,15 @@ class ReplayLogs:
         for root in {root.volume: root for root in roots if self._loaded.get(root.export_id)}.values():
             if root.volume not in busy_volumes:
                 await asyncio.to_thread(self._clear_away, root)
+
+    def _read(self, root: FileRef) -> None:
+        """Waits. `_load` meets any failure again, and reports it."""
+        with (
+            contextlib.suppress(OSError),
+            self._place_for(root) as (parent, name),
+            _opened(parent, name, will_write=False) as directory,
+        ):
+            self._logs[root.export_id].read(directory, self._seconds_kept)
 
     def _load(self, export: ServedExport, root: FileRef) -> None:
         """Waits."""

@@ -10,13 +10,19 @@ import pytest
 from support import replays
 from support.audit import having, read_log
 from support.client import ops
-from support.client.constants import Op, SequenceFlag, Share, Status
+from support.client.constants import Op, SequenceFlag, Share, Stable, Status
+from support.client.delegations import delegate_directory
 from support.client.results import CURRENT
 from support.client.rpc import User
 from support.disks import Disk, fill_up
 from support.replays import BEFORE, KINDS, furnish, lasting_part, names_in, prepare
 from support.server import export
+from support.snapshots import Snapshots
 from support.steps import AFTER_THE_CHANGE, BEFORE_THE_CHANGE, STEPS, Steps
+from support.volumes import frozen, mounted
+
+from fusionpy.config import Threads
+from fusionpy.server.budget import share_out
 
 pytestmark = pytest.mark.transports("tcp")
 
@@ -295,6 +301,63 @@ def test_an_export_that_a_reload_adds(directory, disk, start_server, new_client)
     assert client.on(root, ops.lookup(logs_on(disk)[0].name)).status == Status.NOENT
 
 
+@pytest.mark.parametrize("step", [None, AFTER_THE_CHANGE], ids=["with no log", "with a pending entry"])
+def test_a_frozen_volume_does_not_hold_up_the_start(disk, directory, step, steps, start_server, new_client):
+    old, new = furnish(disk.path / "old"), furnish(disk.path / "new")
+    server = start_server(directory, old, new, environment=steps.environment)
+    if step:
+        client = new_client(server)
+        steps.stop_at(step, client.send, request := prepare(client, old, "mkdir", slot=1))
+        server.kill()
+    else:
+        server.stop()
+    with frozen(disk.path):
+        server.start()
+        other = new_client(server)
+        make_each(other, directory)
+        pending = [other.send(prepare(other, new, "rename", slot=1))]
+        if step:
+            client.reconnect()
+            pending.append(client.send(request))
+        with pytest.raises(TimeoutError):
+            pending[0].wait(0.3)
+    replies = [each.wait().checked() for each in pending]
+    crash(server, other)
+    assert lasting_part(other.call(pending[0].request)) == lasting_part(replies[0])
+
+
+def test_a_log_at_the_top_of_a_bind_mount_is_hidden(disk, start_server, new_client, tmp_path):
+    (disk.path / "part/inner").mkdir(parents=True)
+    with mounted("--bind", disk.path / "part", tmp_path / "bound") as bound:
+        server = start_server(bound / "inner")
+        # Exports that overlap from the start share the wider mount.
+        server.exports.append(export(disk.path))
+        server.reload()
+        (log,) = (disk.path / "part").glob(".fusionpy-*-replay-log")
+        Snapshots(server, disk.path).create("first")
+        client = new_client(server)
+        here = client.handle(disk.path / "part")
+        assert log.name not in {os.fsdecode(entry.name) for entry in client.entries(here)}
+        assert client.on(here, ops.lookup(log.name)).status == Status.NOENT
+        assert set(disk.path.rglob(log.name)) == {log, disk.path / log.name}
+        server.stop()
+
+
+def test_a_creation_makes_room_before_it_takes_the_log(disk, steps, start_server, new_client):
+    server = start_server(disk.path, environment=steps.environment, descriptor_limit=512)
+    client = new_client(server)
+    here, budget = client.handle(disk.path), share_out(512, Threads(**server.threads)).for_files
+    for number in itertools.count():
+        write = ops.write(0, b"text", CURRENT, stable=Stable.UNSTABLE)
+        client.on(here, ops.open(str(number), how=ops.guarded()), write, ops.close(CURRENT)).checked()
+        if server.counters()["descriptors"] >= budget:
+            break
+    # The second sync of a dirty file, unless the pending entry has come first.
+    steps.stop_at(3, client.send, client.prepare(ops.putfh(here), ops.create("the last one")))
+    assert not any(b"the last one" in os.getxattr(page, "user.replay") for page in logs_on(disk)[0].iterdir())
+    server.kill()
+
+
 def test_a_restored_state_directory(directory, start_server, new_client, tmp_path):
     server = start_server(directory)
     state = server.settings["state_dir"]
@@ -364,7 +427,7 @@ def test_a_stop_with_no_client_left_leaves_nothing(disk, start_server, new_clien
 def test_a_delegation_of_the_volumes_top_does_not_hold_up_the_stop(disk, start_server, new_client):
     server = start_server(disk.path)
     client = new_client(server, backchannel=True)
-    assert client.on(client.handle(disk.path), ops.get_dir_delegation()).value
+    delegate_directory(client, client.handle(disk.path))
     server.stop()
     assert logs_on(disk) == []
 

@@ -1,2 +1,3 @@
 HIDDEN_PREFIX: bytes
+LOG_SUFFIX: bytes
 ARCHIVE_NAME: bytes
