@@ -183,8 +183,9 @@ def test_homes_and_limits_outlast_a_power_cut(guest, site):
     uid = site.new_user()
 
     def cut_power():
-        guest.run(f"xfs_io -x -c shutdown {VOLUME}")
+        # This syncs nothing. Afterwards an unmount would wait for the volume.
         site.stop()
+        guest.run(f"xfs_io -x -c shutdown {VOLUME}")
         guest.run(f"umount {VOLUME}; mount -o uquota,pquota {SPARE_DEVICE} {VOLUME}")
 
     guest.run(f"cd {site.remote(HOMES)}/q{uid}", user=uid)

@@ -12,7 +12,9 @@ CUT_SHORT = ("faults/test_exactly_once.py", "faults/test_slow_clients.py")
 # Those with the most native code. The others start many servers, so they are left to --long.
 NATIVE_FEATURES = [
     *(f"features/test_{name}.py" for name in ("audit", "balance", "direct_io", "limits", "page_cache")),
-    "features/snapshots/test_browsing.py",
+    "features/snapshots/test_browsing.py::test_removed_tree_is_seen_as_it_was_from_every_directory_above_it",
+    "features/snapshots/test_browsing.py::test_those_who_could_read_it_still_can",
+    "features/snapshots/test_browsing.py::test_going_up_retraces_the_way_down",
 ]
 THREADED = (
     "protocol/nfs4/test_concurrency.py",

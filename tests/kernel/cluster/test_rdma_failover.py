@@ -7,6 +7,8 @@ from support.cluster.node import PATIENCE
 from support.cluster.rdma import moving_volume
 from support.guest.clients import wait_until
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def volume(guest, guest_image):
@@ -33,7 +35,6 @@ def test_announcement_ends_the_attempt_to_reach_the_dead_node(volume):
         volume.start()
 
 
-@pytest.mark.long
 def test_client_that_only_waits_for_replies_follows_too(volume):
     with volume.under_load():
         volume.hang()

@@ -96,11 +96,13 @@ def test_local_changes_wait_for_a_holder_that_is_cut_off(guest, new_server, moun
 def test_no_change_overtakes_a_holder_that_has_not_heard_of_a_crash(guest, server, views):
     guest.run(f"cd {views.b}; {EARN}", user=USER)
     assert is_delegated(guest, views.local)
-    server.kill()
-    server.start()
-    change = guest.start(f"mkdir {views.a}/new", user=USER)
-    wait_until(lambda: views.mounts[0].statistics().calls["CREATE"] > 1, "the change is held up")
-    assert guest.run(f"ls {views.local}").stdout == ""
+    # Or on a slow machine it would hear of it by renewing its lease.
+    with second_client_cut_off(guest):
+        server.kill()
+        server.start()
+        change = guest.start(f"mkdir {views.a}/new", user=USER)
+        wait_until(lambda: views.mounts[0].statistics().calls["CREATE"] > 1, "the change is held up")
+        assert guest.run(f"ls {views.local}").stdout == ""
     guest.run(f"stat -f {views.b}")
     change.wait()
     assert guest.run(f"ls {views.b}", user=USER).stdout == "new\n"
