@@ -197,4 +197,5 @@ def snapshot(root: Path) -> dict[Path, tuple[Any, ...]]:
         xattrs = {key: os.getxattr(path, key) for key in os.listxattr(path)}
         return numbers, xattrs, path.read_bytes() if path.is_file() else None
 
-    return {path: describe(path) for path in (root, *root.rglob("*"))}
+    # A change that is refused has been in the replay log, which lies at the top of a bind mount.
+    return {path: describe(path) for path in (root, *root.rglob("*")) if not path.parent.name.endswith("-replay-log")}
