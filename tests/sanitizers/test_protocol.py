@@ -16,6 +16,8 @@ NATIVE_FEATURES = [
     "features/snapshots/test_browsing.py::test_those_who_could_read_it_still_can",
     "features/snapshots/test_browsing.py::test_going_up_retraces_the_way_down",
 ]
+# These too start many servers.
+RESTARTING = [f"--ignore=protocol/nfs4/test_{name}.py" for name in ("reclaim", "restart")]
 THREADED = (
     "protocol/nfs4/test_concurrency.py",
     "features/test_balance.py",
@@ -42,8 +44,8 @@ def passes(tmp_path, *arguments):
 @pytest.mark.timeout(3600)
 def test_no_test_misuses_memory(tmp_path, is_long_run):
     """Over the soft fabric, since the ordinary build meets them over TCP."""
-    features = ["features"] if is_long_run else NATIVE_FEATURES
-    assert passes(tmp_path, "--build=address", "--transport=soft", "protocol", *features, *CUT_SHORT)
+    choice = ["features"] if is_long_run else [*NATIVE_FEATURES, *RESTARTING]
+    assert passes(tmp_path, "--build=address", "--transport=soft", "protocol", *choice, *CUT_SHORT)
 
 
 @pytest.mark.timeout(900)
