@@ -5,7 +5,7 @@ import json
 import time
 
 import pytest
-from support.client.constants import Status
+from support.client.constants import Share, Status
 from support.client.nfs import Client
 from support.client.ops import guarded, write
 from support.client.ops import open as open_file
@@ -66,9 +66,11 @@ def test_nothing_moves_until_fencing_works_and_then_idle_clients_are_told(cluste
     # It has sent nothing since the crash.
     with pytest.raises(Disconnected):
         idle.connection.receive()
+    # An open that denies others waits for any grace period, whichever files were held.
+    denying = open_file("new", deny=Share.WRITE, how=guarded())
     for volume, status in (("a", Status.GRACE), ("b", Status.OK)):
         newcomer = client_of(volume)
-        assert newcomer.on(newcomer.handle(export_of(volume)), open_file("new", how=guarded())).status == status
+        assert newcomer.on(newcomer.handle(export_of(volume)), denying).status == status
     idle.come_back()
     assert (idle.exchange.server_owner, idle.exchange.scope) == (identity.server_owner, identity.scope)
     assert idle.attribute(file.handle, "fsid") == fsid
