@@ -2,7 +2,7 @@
 
 import pytest
 from support import pages, trees
-from support.guest.clients import wait_until
+from support.guest.clients import delegated, wait_until
 from support.guest.quota_site import HOMES, prepared
 
 # What a client can see of a file's attributes.
@@ -73,16 +73,15 @@ def test_home_that_is_closed_later_is_closed_in_its_snapshots_despite_the_client
     guest.run(read, user=uid)
 
 
-def test_data_that_the_client_holds_back_is_in_it_and_a_restored_home_has_its_quota(guest, site):
+def test_delegated_file_is_recalled_and_is_in_it_and_a_restored_home_has_its_quota(guest, site):
     uid, home = new_home(site)
     site.quota(f"set {HOMES}/q{uid} --folder --size 7MiB")
-    writer = guest.start(f"exec tee {home}/draft", user=uid)
-    writer.write("unsent\n")
-    wait_until(lambda: guest.run(f"stat -c %s {home}/draft", user=uid, check=False).stdout == "7\n", "it is written")
-    assert guest.run(f"stat -c %s {HOMES}/q{uid}/draft").stdout == "0\n"
+    # Closed, since Linux returns the delegation of an open file without sending its data.
+    guest.run(f"echo chapter >{home}/draft", user=uid)
+    assert "draft" in delegated(guest, f"{HOMES}/q{uid}")
     snapshot(site, "create", "--name", "busy")
-    writer.wait()
+    assert "draft" not in delegated(guest, f"{HOMES}/q{uid}")
     guest.run(f"rm -r {HOMES}/q{uid}")
     snapshot(site, "restore", "busy", f"q{uid}")
-    assert guest.run(f"cat {HOMES}/q{uid}/draft").stdout == "unsent\n"
+    assert guest.run(f"cat {HOMES}/q{uid}/draft").stdout == "chapter\n"
     wait_until(lambda: site.listed().get(f"{HOMES}/q{uid}", {}).get("max_bytes") == 7 << 20, "it has its quota")
