@@ -26,7 +26,7 @@ _GAUGES = (
     ("lock_waiters", "lock_waiters", "Requests that wait for a lock."),
     ("grace_clients", "clients_awaited", "Clients that the grace period waits for; 0 outside it."),
     ("stuck_threads", "stuck_threads", "Pool threads that have waited for a volume for a second or more."),
-    ("hot_memory_bytes", "hot_bytes", "Page cache that RDMA devices send from with no copy."),
+    ("hot_memory_bytes", "hot_bytes", "Page cache that RDMA devices send from with no copy, once for each device."),
     ("audit_backlog_bytes", "audit_backlog_bytes", "Audit events that are not yet in the log."),
     ("audit_failing", "audit_is_failing", "1 while the audit log cannot be written."),
 )
@@ -36,11 +36,11 @@ _COUNTERS = (
     ("limited_calls", "paced_calls", "Calls that a limit has held back."),
     ("retransmissions", "replays", "Calls that a client sent again after they had run."),
     ("recalls", "recalls", "Delegations that the server has recalled."),
-    ("revocations", "revocations", "Delegations that the server has revoked."),
+    ("revocations", "revocations", "Delegations taken from clients that were cut off or shut out."),
     ("syncs", "syncs", "Syncs of files and directories."),
     ("sync_failures", "failed_syncs", "Syncs that failed."),
     ("rdma_setup_failures", "rdma_failed_setups", "RDMA connections that could not be set up."),
-    ("rdma_work_failures", "rdma_failed_work", "RDMA work requests that failed."),
+    ("rdma_work_failures", "rdma_failed_work", "RDMA work requests that failed, not counting flushes."),
     ("hot_memory_refusals", "hot_refusals", "Times that an RDMA device would not register page cache."),
     ("audit_dropped_events", "audit_dropped", "Audit events that were lost."),
     ("snapshots_dropped", "snapshots_dropped", "Snapshots that were deleted because their volume was nearly full."),
@@ -124,7 +124,8 @@ class ServerCollector(Collector):
         ]
         for direction, word in enumerate(("read", "written")):
             samples = ((labels, moved[direction]) for labels, moved in rows)
-            yield _counter(f"{word}_bytes", f"File data that clients have {word}.", "export transport", samples)
+            text = f"File data that clients have {word}. Past the 1,023rd export since the start, export is empty."
+            yield _counter(f"{word}_bytes", text, "export transport", samples)
 
     def _snapshots(self) -> Iterator[Metric]:
         schedules = self._view.snapshots.schedules()
@@ -145,7 +146,7 @@ class ServerCollector(Collector):
             clients["expired" if self._view.clients.has_expired(client, now) else "active"] += client.is_confirmed
         yield _gauge("listeners", "Addresses on which the server listens.", "transport", _labelled(listeners))
         yield _gauge("connections", "Open connections.", "transport", _labelled(self._view.connection_counts()))
-        yield _gauge("clients", "Clients, by the state of their leases.", "state", _labelled(clients))
+        yield _gauge("clients", "Clients, by whether their leases are active or expired.", "state", _labelled(clients))
 
 
 def _operations(counters: dict[str, int], summary: Summary) -> Iterator[Metric]:
@@ -153,7 +154,8 @@ def _operations(counters: dict[str, int], summary: Summary) -> Iterator[Metric]:
     yield _counter("operations", "NFS operations, whatever their result.", "operation", _labelled(done))
     failures = summary.failures()
     by_name = {status.name: failures[status] for status in Status if status}
-    yield _counter("errors", "NFS operations that ended with a status other than OK.", "status", _labelled(by_name))
+    text = "NFS operations that ended with a status other than OK. Some, such as NOENT and DELAY, are everyday."
+    yield _counter("errors", text, "status", _labelled(by_name))
 
 
 def _users(usage: UsageRecorder) -> Iterator[Metric]:
@@ -172,13 +174,13 @@ def _replicas() -> Iterator[Metric]:
     found = replicas.running().values()
     states = [state for state in replicas.State if state is not replicas.State.STOPPED]
     counts = (([state], sum(each.state is state for each in found)) for state in states)
-    yield _gauge("replicas", "This host's DRBD devices, by their state.", "state", counts)
+    yield _gauge("replicas", "This host's DRBD devices: ok, behind, cut_off or disk_failed.", "state", counts)
     lag = sum(each.out_of_sync_bytes for each in found)
     yield _gauge("replica_out_of_sync_bytes", "What their replicas are known to lack.", "", [((), lag)])
 
 
 def _durations(summary: Summary) -> Metric:
-    text = "Time from taking a call in to having its reply, by its main operation."
+    text = "Time from taking a call in to having its reply, by its main operation. It leaves out the network."
     family = HistogramMetricFamily("fusionpy_call_duration_seconds", text, labels=["operation"])
     for op in Op:
         calls, nanoseconds = summary.durations(0 if op == Op.ILLEGAL else op)

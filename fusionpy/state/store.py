@@ -32,7 +32,10 @@ PENDING_KEY_NAME = "handle.key.new"
 KEY_BYTES = 16
 SERVER_ID_BYTES = 16
 
-# Format 1.
+# Format 1; PRAGMA user_version has the number. Clients recognise the server by its id. key_digest is the key's SHA-256,
+# which ties the two files together. boot_count rises at each start, so that client ids and stateids never repeat.
+# An export's id is in its file handles. A client is named by its owner from EXCHANGE_ID, and only its Kerberos
+# principal, if it has one, may reclaim for it.
 _SCHEMA = (
     """CREATE TABLE server (
         id BLOB NOT NULL,

@@ -1,7 +1,7 @@
 """The usage history: an SQLite database in the state directory. Everything here waits for the disk.
 
 It is apart from the store, so that neither its size nor its damage can keep a client from being recorded.
-docs/monitoring.md describes the format.
+A row of the table `usage` covers `seconds` from `start`, a Unix time. A uid of -1 is OTHER, and 4294967295 no account.
 """
 
 import contextlib
