@@ -36,6 +36,10 @@ def table_blocks(results: Results) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}
 
 
+def print_blocks(texts: dict[str, str]) -> None:
+    print(*(page.block(name, text) for name, text in texts.items()), sep="\n\n")
+
+
 def update(path: Path, results: Results) -> None:
     old, texts = path.read_text(encoding="utf-8"), table_blocks(results)
     wanted = page.block_names(old)
@@ -46,8 +50,9 @@ def update(path: Path, results: Results) -> None:
     path.write_text(page.rewrite(old, texts), encoding="utf-8")
     if kept := [name for name in wanted if name not in texts]:
         print(f"no results for these blocks, which are unchanged: {', '.join(kept)}", file=sys.stderr)
-    if unused := [name for name in texts if name not in wanted]:
-        print(f"results that the page has no block for: {', '.join(unused)}", file=sys.stderr)
+    if unused := {name: text for name, text in texts.items() if name not in wanted}:
+        print("the page has no block for these results; compare its sentences with them:", file=sys.stderr)
+        print_blocks(unused)
 
 
 def main() -> None:
@@ -60,7 +65,7 @@ def main() -> None:
         if arguments.page:
             update(arguments.page, results)
         else:
-            print(*(page.block(name, text) for name, text in table_blocks(results).items()), sep="\n\n")
+            print_blocks(table_blocks(results))
     except (OSError, ValueError) as error:
         parser.exit(1, f"{parser.prog}: {error}\n")
 

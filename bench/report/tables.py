@@ -29,7 +29,6 @@ HEADINGS = {
     "export": "Streams' export",
     "file_mib": "File, MiB",
     "files": "Files",
-    "flavor": "Flavour",
     "limit_percent": "% of the limit",
     "memory_limit_mib": "Memory limit, MiB",
     "mib_per_client": "MiB per client",
@@ -71,15 +70,14 @@ def against_baseline(results: Results, workload: str, name: str, scale: float = 
 
 
 def workloads(results: Results) -> str:
-    headings = ["Workload", "Ops/s", "Ganesha's", "Speed, times Ganesha", "CPU µs/op", "Ganesha's", "CPU, % of Ganesha"]
+    headings = ["Workload", "Ops/s", "Speed, times Ganesha", "CPU µs/op", "CPU, % of Ganesha", "p99, µs", "Ganesha's"]
     rows = []
     for workload in results.values("workload", "workload_name"):
+        figure = partial(results.figure, "workload", workload_name=workload)
         row = [workload]
         for name, scale in ((RATE, 1), (CPU, 100)):
-            figure = partial(results.figure, "workload", name, workload_name=workload)
-            row += [figure(server_name=SUBJECT), figure(server_name=BASELINE)]
-            row.append(against_baseline(results, workload, name, scale))
-        rows.append(row)
+            row += [figure(name, server_name=SUBJECT), against_baseline(results, workload, name, scale)]
+        rows.append([*row, *(figure("p99_us", server_name=server) for server in (SUBJECT, BASELINE))])
     return table(headings, rows)
 
 
@@ -101,6 +99,28 @@ def sweep(results: Results, measure: Callable[[str], tuple[str, str]]) -> str:
         rows.append([*labels, *(figure(clients=count) for count in counts)])
     clients = (f"{count} client{'s' * (count > 1)}" for count in counts)
     return table(["Workload", "Cache", "Server", "Unit", *clients], rows)
+
+
+def sweep_summary(results: Results) -> str:
+    """The sweep at its largest number of clients."""
+    most = max(results.values("sweep", "clients"), default=0)
+    rows = []
+    for workload in results.values("sweep", "workload_name", server_name=SUBJECT, clients=most):
+        figure = partial(results.figure, "sweep", workload_name=workload, server_name=SUBJECT, clients=most)
+        rate, unit = sweep_rate(workload)
+        figures = (figure(name, cache=cache) for name in (rate, "cpu_seconds_per_gib") for cache in ("warm", "cold"))
+        rows.append([workload, unit, *figures])
+    return table([f"{most} clients", "Unit", "Warm", "Cold", "Warm, CPU s/GiB", "Cold, CPU s/GiB"], rows)
+
+
+def kerberos(results: Results) -> str:
+    flavors = results.values("kerberos", "flavor")
+    figure = partial(results.figure, "kerberos", CPU)
+    rows = [
+        [workload, *(figure(workload_name=workload, flavor=flavor) for flavor in flavors)]
+        for workload in results.values("kerberos", "workload_name")
+    ]
+    return table([HEADINGS[CPU], *flavors], rows)
 
 
 def listing(test: str, *columns: str) -> Callable[[Results], str]:
@@ -144,6 +164,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
     "latency": listing("workload", "workload_name", "server_name", "p50_us", "p99_us"),
     "sweep": partial(sweep, measure=sweep_rate),
     "sweep-cpu": partial(sweep, measure=lambda workload: ("cpu_seconds_per_gib", "CPU s/GiB")),
+    "sweep-summary": sweep_summary,
     "spread": listing("spread", "workload_name", "server_name", "spread_percent", "mib_per_second"),
     "neighbour": listing(
         "neighbour", "neighbour_name", "server_name", "p50_us", "p99_us", RATE, "neighbour_mib_per_second"
@@ -167,8 +188,8 @@ TABLES: dict[str, Callable[[Results], str]] = {
     ),
     "loader": listing("loader", "cache", "server_name", "files", RATE, "mib_per_second", CPU),
     "limit": listing("limit", "workload_name", "allowed_per_second", RATE, "limit_percent", "neighbour_percent"),
-    "audit": listing("audit", "workload_name", RATE, "speed_percent", "speed_error_percent", "cost_percent"),
-    "kerberos": listing("kerberos", "workload_name", "flavor", RATE, CPU),
+    "audit": listing("audit", "workload_name", "speed_percent", "speed_error_percent", "cost_percent"),
+    "kerberos": kerberos,
     "clients": growth("clients"),
     "files": growth("files"),
     "snapshots": snapshots,
