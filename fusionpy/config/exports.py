@@ -20,6 +20,7 @@ from fusionpy.config.checks import (
     refusal,
 )
 from fusionpy.config.clients import normal_clients
+from fusionpy.config.smb import READ_ONLY_SUFFIX, check_share_name, share_name
 from fusionpy.config.snapshots import Schedule
 from fusionpy.config.units import parse_space
 from fusionpy.errors import Setting
@@ -84,6 +85,7 @@ class Export(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"c
     inherit_rules: bool = False
     snapshots: Schedule | None = None
     home_skeleton: bool | str = True
+    smb: bool | str = False
 
     def __post_init__(self) -> None:
         force_setattr(self, "path", normal_path("export.path", self.path))
@@ -105,6 +107,7 @@ class Export(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"c
         check_choice("export.audit", self.audit, ("off", "changes", "all"))
         if self.snapshots is not None:
             check_table("export.snapshots", self.snapshots, Schedule)
+        check_share_name(self.smb)
         check_flag("export.homes", self.homes)
         if self.home_quota is not None:
             force_setattr(self, "home_quota", parse_space("export.home_quota", self.home_quota))
@@ -171,6 +174,19 @@ def refuse_nothing_to_inherit(exports: Sequence[Export]) -> None:
     for index, export in enumerate(exports):
         if _only_denies(export) and paths.isdisjoint(map(str, PurePosixPath(export.path).parents)):
             raise _closed_to_all(export, ("export", index, "client"))
+
+
+def refuse_equal_share_names(exports: Sequence[Export]) -> None:
+    owners: dict[str, str] = {}
+    for index, export in enumerate(exports):
+        for suffix in ("", READ_ONLY_SUFFIX) if export.smb else ():
+            name = share_name(export.smb, export.path) + suffix
+            if (rival := owners.setdefault(name.upper().casefold(), export.path)) != export.path:
+                raise refusal(
+                    "export.smb",
+                    f'both {rival} and {export.path} need the share name {name}; give one smb = "another-name"',
+                    ("export", index, "smb"),
+                )
 
 
 def refuse_kerberos_flavors(exports: Sequence[Export]) -> None:

@@ -9,13 +9,14 @@ from msgspec.structs import force_setattr
 from fusionpy.config.audit import Audit
 from fusionpy.config.checks import check_flag, check_number, check_table, items, normal_path, parse_entries, refusal
 from fusionpy.config.clients import normal_clients
-from fusionpy.config.exports import Export, refuse_kerberos_flavors
+from fusionpy.config.exports import Export, refuse_equal_share_names, refuse_kerberos_flavors
 from fusionpy.config.identity import Identity
 from fusionpy.config.kerberos import Kerberos
 from fusionpy.config.limits import Limit, distinct_limits
 from fusionpy.config.log import Log
 from fusionpy.config.pseudo_paths import pseudo_paths
 from fusionpy.config.referrals import Referral, foreign_referrals
+from fusionpy.config.smb import Smb
 from fusionpy.config.units import Seconds, parse_seconds, parse_space
 
 DEFAULT_STATE_DIR = "/var/lib/fusionpy"
@@ -91,6 +92,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_TA
     metrics: Metrics | None = None
     grace: Seconds | None = None
     hot_memory: int | str | None = None
+    smb: Smb = msgspec.field(default_factory=Smb)
 
     def __post_init__(self) -> None:
         force_setattr(self, "exports", items("export", self.exports, Export))
@@ -120,6 +122,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_TA
         check_table("identity", self.identity, Identity)
         check_table("audit", self.audit, Audit)
         check_table("log", self.log, Log)
+        check_table("smb", self.smb, Smb)
+        refuse_equal_share_names(self.exports)
         if self.metrics is not None:
             check_table("metrics", self.metrics, Metrics)
         export_paths = [export.path for export in self.exports]

@@ -1,9 +1,12 @@
 """The upcall that makes a caller's home directory. Native code has checked the caller's right to one."""
 
 import os
+from collections.abc import Callable
 
 from fusionpy._native.nfs4.calls import Call
 from fusionpy._native.nfs4.homes import note_visit
+from fusionpy._native.vfs.references import FileRef
+from fusionpy.audit.log import CreationNote
 from fusionpy.errors import printable
 from fusionpy.exports.homes.archive import is_retired
 from fusionpy.exports.homes.names import is_reserved, is_taken
@@ -58,19 +61,25 @@ def _can_be_named(call: Call, account: Account) -> bool:
 
 
 async def _provide(service: Service, call: Call, account: Account) -> Status:
+    return await provide_home(service, call.current, account, lambda: service.audit.expect_creation(call))
+
+
+async def provide_home(
+    service: Service, root: FileRef, account: Account, expect_creation: Callable[[], CreationNote]
+) -> Status:
     """OK if the name is there now."""
-    name, root = account.name, call.current
+    name = account.name
     try:
         # Those who have a home do not queue behind those who are getting one.
-        if await service.workers.run_unrefused(call.volume, lambda: is_taken(root.descriptor, name)):
+        if await service.workers.run_unrefused(root.volume, lambda: is_taken(root.descriptor, name)):
             return Status.OK
         # In this order, a home that is being retired just now is found in one place or the other.
-        if await service.workers.run_unrefused(call.volume, lambda: is_retired(root.descriptor, name, account.uid)):
+        if await service.workers.run_unrefused(root.volume, lambda: is_retired(root.descriptor, name, account.uid)):
             logger.warning(
                 "'%s' is retired, and gets no home directory; 'fusionpy home add' undoes that", printable(name)
             )
             return Status.NOENT
-        await _make(service, call, account)
+        await _make(service, root, account, expect_creation())
         return Status.OK
     except OSError as error:
         cause = error.strerror or str(error)
@@ -82,8 +91,7 @@ async def _provide(service: Service, call: Call, account: Account) -> Status:
     return Status.IO
 
 
-async def _make(service: Service, call: Call, account: Account) -> None:
-    root, note_creation = call.current, service.audit.expect_creation(call)
+async def _make(service: Service, root: FileRef, account: Account, note_creation: CreationNote) -> None:
     failed_syncs = root.failed_syncs
     inode = await service.homes.make(root, account)
     if inode is not None:

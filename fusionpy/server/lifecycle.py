@@ -38,6 +38,7 @@ from fusionpy.server import budget, endpoints, hot_memory, mounts, periodic, pla
 from fusionpy.server.commands import commands_for
 from fusionpy.server.facts import Process
 from fusionpy.server.reloading import Changes, Reloader
+from fusionpy.server.sharing import samba_for
 from fusionpy.server.viewing import view_of
 from fusionpy.server.wiring import running_service
 from fusionpy.state.store import Store
@@ -154,6 +155,7 @@ class Server:
         front_end = FrontEnd(self._service, self._on_message)
         front_end.start()
         started.callback(front_end.stop)
+        self._samba = samba_for(config, self._service, self._served)
         view = view_of(lambda: self.config, self._service, self._served, self._listeners, self._arrivals)
         counters.start(config.metrics is not None)
         started.callback(counters.stop)
@@ -166,7 +168,9 @@ class Server:
         self._endpoints = self._listeners.endpoints
         self._listeners.start()
         await started.enter_async_context(endpoints.kept_open(config, self._listeners))
-        self._reloader = Reloader(self, self._served, self._service, limits, self._arrivals, replay_logs)
+        started.push_async_callback(self._samba.close)
+        await self._samba.start(config, list(self._served.roots), admission.entries)
+        self._reloader = Reloader(self, self._served, self._service, limits, self._arrivals, replay_logs, self._samba)
         host_names.changing = self._reloader.renaming
         commands = commands_for(view, self._service, limits, self.reload)
         commands |= await started.enter_async_context(watching(view, usage, fusionpy.__version__))

@@ -23,6 +23,7 @@ from fusionpy.rpc.admission import Address, Admission, parse_address
 from fusionpy.rpc.arrivals import Arrivals
 from fusionpy.server import mounts, preflight
 from fusionpy.server.offers import Offers
+from fusionpy.smb.samba import Samba
 from fusionpy.vfs.layout import Layout, lay_out
 from fusionpy.vfs.replay_logs import ReplayLogs
 from fusionpy.vfs.tree import Served
@@ -65,6 +66,7 @@ class Reloader:
     limits: Limits
     arrivals: Arrivals
     replay_logs: ReplayLogs
+    samba: Samba
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     _is_closed: bool = False
     _default_threads: Threads = field(default_factory=Threads)
@@ -200,6 +202,7 @@ class Reloader:
         if fresh:
             await service.recalls.recall_all({root.export_id for root in fresh.values()})
         service.host_names.use(names_in(new))
+        await self.samba.follow(new, list(self.served.roots), admission.entries)
         await service.records.written()
         await asyncio.to_thread(mounts.remember, tree.roots, new.state_dir)
         return Changes(

@@ -10,7 +10,7 @@ from fusionpy.identity import accounts
 # Of the archive, the snapshots, and the names that clients cannot see.
 OWN_PREFIX = ".fusionpy-"
 # Lower ids belong to services, as in cext/nfs4/homes.pyx.
-_FIRST_PERSON = 1000
+FIRST_PERSON = 1000
 
 
 def is_reserved(name: str) -> bool:
@@ -51,4 +51,4 @@ def user_of(name: str, owner: int) -> int | None:
         uid = accounts.user_id(name)
     except accounts.UnknownAccount:
         return None
-    return uid if uid not in (0, NOBODY) and (uid == owner or uid >= _FIRST_PERSON) else None
+    return uid if uid not in (0, NOBODY) and (uid == owner or uid >= FIRST_PERSON) else None

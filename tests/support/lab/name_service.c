@@ -142,3 +142,19 @@ int getgrouplist(const char *name, gid_t primary, gid_t *groups, int *count)
     fclose(file);
     return *count > room ? -1 : *count;
 }
+
+/* Samba uses the older functions. */
+#define WITH_STATIC_BUFFER(type, function, key_type) \
+    struct type *function(key_type key) \
+    { \
+        static struct type entry; \
+        static char buffer[1 << 16]; \
+        struct type *found = NULL; \
+        errno = function##_r(key, &entry, buffer, sizeof buffer, &found); \
+        return found; \
+    }
+
+WITH_STATIC_BUFFER(passwd, getpwnam, const char *)
+WITH_STATIC_BUFFER(passwd, getpwuid, uid_t)
+WITH_STATIC_BUFFER(group, getgrnam, const char *)
+WITH_STATIC_BUFFER(group, getgrgid, gid_t)

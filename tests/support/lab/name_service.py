@@ -21,6 +21,7 @@ from support.client.rpc import ALICE, BOB, NOBODY, PATIENCE, ROOT, User
 def _library() -> tuple[tempfile.TemporaryDirectory[str], str]:
     """The directory goes when the process ends."""
     directory = tempfile.TemporaryDirectory(prefix="fusionpy-nss-")
+    os.chmod(directory.name, 0o755)  # Samba starts programs as its users.
     library = f"{directory.name}/name_service.so"
     options = ["-shared", "-fPIC", "-Wl,-soname,libnss_sss.so.2"]
     subprocess.run(["cc", *options, "-o", library, Path(__file__).with_suffix(".c")], check=True)

@@ -1,0 +1,27 @@
+"""Joins Samba to the rest of a server."""
+
+import contextlib
+
+from fusionpy.config import Config
+from fusionpy.config.exports import NOBODY
+from fusionpy.exports.homes.names import FIRST_PERSON, is_reserved
+from fusionpy.identity.errors import NameServiceUnreachable
+from fusionpy.nfs4.homes import provide_home
+from fusionpy.nfs4.service import Service
+from fusionpy.smb.gate import Visitor
+from fusionpy.smb.samba import Samba
+from fusionpy.smb.shares import Share
+from fusionpy.vfs.tree import Served
+
+
+def samba_for(config: Config, service: Service, served: Served) -> Samba:
+    async def make_home(share: Share, visitor: Visitor) -> None:
+        """As when an NFS client first lists the export's root. Only one who may enter that reaches the gate."""
+        if visitor.uid < FIRST_PERSON or visitor.uid in (NOBODY, share.export.anonymous_uid):
+            return
+        with contextlib.suppress(NameServiceUnreachable):
+            account = await service.name_service.account_of(visitor.uid)
+            if account and not is_reserved(account.name) and (root := served.roots.get(share.export)):
+                await provide_home(service, root, account, lambda: lambda root, name, file_id: None)
+
+    return Samba(config.state_dir, make_home)

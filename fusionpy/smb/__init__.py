@@ -1,0 +1,1 @@
+"""SMB on the same exports, by a Samba that the server configures and runs."""

@@ -1,0 +1,47 @@
+"""What SMB needs of the host. All of it blocks, and the checks raise StartupError."""
+
+import errno
+import socket
+
+import psutil
+
+from fusionpy.config import Config
+from fusionpy.errors import StartupError
+from fusionpy.rpc.listeners import bracketed
+from fusionpy.smb import programs
+from fusionpy.smb.configuration import PYTHON
+
+_REMEDIES = {
+    errno.EADDRINUSE: "if that is the host's own Samba, stop it or keep it to other addresses",
+    errno.EACCES: "the server needs CAP_NET_BIND_SERVICE, which deploy/install --smb gives it",
+}
+
+
+def check_installed(config: Config) -> None:
+    if config.smb.domain is not None:
+        raise StartupError("smb.domain: only local users are supported")
+    for name in ("smbd", PYTHON):
+        programs.find(name)
+
+
+def check_port(config: Config) -> None:
+    """Samba would go on without the addresses that it cannot have."""
+    for address in config.bind:
+        try:
+            family, kind, _, _, place = socket.getaddrinfo(address, config.smb.port, type=socket.SOCK_STREAM)[0]
+            with socket.socket(family, kind) as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                probe.bind(place)
+        except OSError as error:
+            remedy = _REMEDIES.get(error.errno or 0, "correct bind")
+            raise StartupError(
+                f"smb: cannot listen on {bracketed(address)}:{config.smb.port}: {error.strerror}; {remedy}"
+            ) from None
+
+
+def is_listening(config: Config, pid: int) -> bool:
+    try:
+        sockets = psutil.Process(pid).net_connections("tcp")
+    except psutil.NoSuchProcess:
+        return False
+    return sum(each.status == psutil.CONN_LISTEN for each in sockets) >= len(config.bind)

@@ -1,0 +1,185 @@
+"""The Samba of a running server: it follows the exports, and is started again if it ends."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+
+import psutil
+
+from fusionpy.background import Background
+from fusionpy.config import Config
+from fusionpy.errors import Fault, StartupError, printable
+from fusionpy.logs import throttled_logger
+from fusionpy.rpc.admission import Address, Network
+from fusionpy.smb import configuration, host, programs
+from fusionpy.smb.daemon import OPTIONS, Daemon, end, is_alive
+from fusionpy.smb.directories import Directories
+from fusionpy.smb.gate import Visitor, open_gate
+from fusionpy.smb.shares import Share, is_wanted, plan_shares
+from fusionpy.vfs.layout import ServedExport
+
+logger = throttled_logger(__name__)
+
+_RETRY_SECONDS = 2
+
+# Gives a visitor a home in the share's export, if one is due.
+HomeMaker = Callable[[Share, Visitor], Awaitable[None]]
+
+
+@dataclass
+class Connection:
+    """What the gate has admitted on it."""
+
+    address: Address
+    since: float = field(default_factory=time.time)
+    uids: set[int] = field(default_factory=set)
+    share_keys: set[str] = field(default_factory=set)
+
+
+class Samba:
+    """It does nothing, and needs no Samba on the host, while no export is shared."""
+
+    def __init__(self, state_dir: str, make_home: HomeMaker) -> None:
+        self._state_dir = state_dir
+        self._make_home = make_home
+        # By key.
+        self.shares: dict[str, Share] = {}
+        # By the export's path.
+        self.refused: dict[str, Fault] = {}
+        # Why it is not running, if it should be.
+        self.failure: str | None = None
+        self._connections: dict[psutil.Process, Connection] = {}
+        self._daemons: list[Daemon] = []
+        self._running: contextlib.AsyncExitStack | None = None
+        self._background = Background()
+        self._turn = asyncio.Lock()
+        self._config_text = ""
+
+    async def start(self, config: Config, exports: Sequence[ServedExport], admitted: Sequence[Network | str]) -> None:
+        """Raises StartupError."""
+        self._settings = config, exports, admitted
+        if is_wanted(config):
+            await self._serve(*self._settings)
+        self._background.start(self._keep_running())
+
+    async def follow(self, config: Config, exports: Sequence[ServedExport], admitted: Sequence[Network | str]) -> None:
+        """Afterwards nobody is connected whom these shut out. If Samba cannot serve them, `failure` says why."""
+        self._settings = config, exports, admitted
+        if is_wanted(config) or self._running or self.refused or self.failure:
+            await self._apply()
+
+    async def close(self) -> None:
+        await self._background.close()
+        await self._stop()
+
+    def connections(self) -> dict[psutil.Process, Connection]:
+        """By the smbd that serves each."""
+        self._connections = {process: each for process, each in self._connections.items() if is_alive(process)}
+        return self._connections
+
+    async def _keep_running(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_SECONDS)
+            if self.failure or self._ended():
+                await self._apply()
+
+    def _ended(self) -> list[str]:
+        return [daemon.name for daemon in self._daemons if daemon.ended.done()]
+
+    async def _apply(self) -> None:
+        async with self._turn:
+            if ended := self._ended():
+                self.failure = f"{ended[0]} has ended"
+                logger.error("%s, and is started again", self.failure)
+                await self._stop()
+            try:
+                await self._serve(*self._settings)
+                self.failure = None
+            except (StartupError, OSError) as error:
+                await self._stop()
+                if self.failure != (cause := printable(str(error)).removeprefix("smb: ")):
+                    logger.error("no SMB: %s", cause)
+                self.failure = cause
+
+    async def _serve(self, config: Config, exports: Sequence[ServedExport], admitted: Sequence[Network | str]) -> None:
+        shares, refused = await asyncio.to_thread(plan_shares, config, exports, admitted)
+        for path, fault in refused.items():
+            if self.refused.get(path) != fault:
+                logger.error("not sharing %s by SMB: %s", printable(path), printable(str(fault)))
+        self.refused = refused
+        if not shares:
+            await self._stop()
+            return
+        if is_new := self._running is None:
+            await self._open(config)
+        networks = [each for each in admitted if not isinstance(each, str)]
+        text, self.shares = await asyncio.to_thread(self._write, config, shares, networks)
+        if is_new:
+            await self._start_daemons(config)
+        elif text != self._config_text:
+            self._daemons[-1].reload()
+        self._config_text = text
+        await end([process for process, each in self.connections().items() if not self._may_stay(each)])
+
+    async def _open(self, config: Config) -> None:
+        await asyncio.to_thread(host.check_installed, config)
+        self._running = running = contextlib.AsyncExitStack()
+        self.directories = await asyncio.to_thread(Directories, self._state_dir)
+        running.push_async_callback(asyncio.to_thread, self.directories.remove)
+        await asyncio.to_thread(self.directories.make)
+        running.callback((await open_gate(self.directories.gate, self._is_own, self._admits)).close)
+
+    def _write(self, config: Config, shares: list[Share], admitted: list[Network]) -> tuple[str, dict[str, Share]]:
+        sections = {"global": configuration.global_parameters(config, admitted, self.directories)}
+        by_key = {}
+        for share in shares:
+            parameters = configuration.share_parameters(share, self.directories)
+            key, sections[share.name] = configuration.share_section(share, parameters, self.directories)
+            by_key[key] = share
+        text = configuration.render(sections)
+        self.directories.write_config(text)
+        return text, by_key
+
+    async def _start_daemons(self, config: Config) -> None:
+        await asyncio.to_thread(host.check_port, config)
+        command = await asyncio.to_thread(programs.command, "smbd", self.directories, *OPTIONS)
+        self._daemons.append(await Daemon.start("smbd", command, functools.partial(host.is_listening, config)))
+
+    async def _stop(self) -> None:
+        self.shares = {}
+        while self._daemons:
+            await self._daemons[-1].stop()
+            self._daemons.pop()
+        if running := self._running:
+            self._running = None
+            await running.aclose()
+
+    def _is_own(self, pid: int) -> bool:
+        return any(daemon.has(pid) for daemon in self._daemons)
+
+    def _may_stay(self, connection: Connection) -> bool:
+        return all(self._serves(key, connection.address) for key in connection.share_keys)
+
+    def _serves(self, key: str, address: Address) -> bool:
+        return key in self.shares and any(address in network for network in self.shares[key].networks)
+
+    async def _admits(self, visitor: Visitor, key: str) -> bool:
+        """An smbd that has not yet read the latest configuration brings a key that is no longer known."""
+        if not self._serves(key, visitor.address):
+            return False
+        share = self.shares[key]
+        if visitor.uid == 0 or (share.squashes_root and 0 in visitor.groups):
+            logger.warning(
+                "refused uid %d at %s the share %s: SMB cannot squash user 0 or group 0",
+                *(visitor.uid, visitor.address, share.name),
+            )
+            return False
+        connection = self.connections().setdefault(visitor.process, Connection(visitor.address))
+        connection.uids.add(visitor.uid)
+        connection.share_keys.add(key)
+        if share.export.homes and not share.read_only:
+            await self._make_home(share, visitor)
+        return True
