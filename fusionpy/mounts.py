@@ -20,6 +20,8 @@ class Entry(NamedTuple):
     # The directory of the file system that is mounted, which is not its top for most bind mounts.
     root: str = "/"
     is_read_only: bool = False
+    # Whether what is mounted and unmounted on it reaches the namespaces that were copied from this one.
+    is_shared: bool = False
 
     @property
     def is_read_only_view(self) -> bool:
@@ -59,7 +61,7 @@ def parse_entries(mountinfo: str) -> list[Entry]:
     for fields in (line.split(" ") for line in mountinfo.split("\n") if line):
         file_system, source, options = fields[fields.index("-", 6) + 1 :][:3]
         place, source = unescape(fields[4]), unescape(source)
-        of_mount = fields[1], unescape(fields[3]), "ro" in fields[5].split(",")
+        of_mount = fields[1], unescape(fields[3]), "ro" in fields[5].split(","), fields[6].startswith("shared:")
         entries.append(Entry(fields[0], fields[2], place, file_system, source, tuple(options.split(",")), *of_mount))
     return entries
 

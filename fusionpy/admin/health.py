@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from fusionpy._native.nfs4.failed_volumes import is_on_failed_volume
 from fusionpy._native.vfs.references import FileRef
+from fusionpy.admin.smb import check_smb
 from fusionpy.admin.view import View, as_text
 from fusionpy.blocking import for_loop, start_thread
 from fusionpy.problems import Problem
@@ -53,7 +54,8 @@ class Health:
         for kind, path in (("state", self._view.config().state_dir), ("audit", self._view.audit_directory())):
             if path:
                 volumes[kind][_Directory(kind, path, True)] = None
-        by_volume = await asyncio.gather(*(self._check_volume(roots, seconds) for roots in volumes.values()))
+        probes = [self._check_volume(roots, seconds) for roots in volumes.values()]
+        by_volume = await asyncio.gather(*probes, check_smb(self._view, seconds))
         checks = [check for checks in by_volume for check in checks]
         return {"healthy": all(check["healthy"] for check in checks), "checks": checks}
 

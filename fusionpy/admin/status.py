@@ -2,15 +2,18 @@
 
 import os
 import time
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Any
 
 import msgspec
 
 from fusionpy.admin.clients import describe_awaited
+from fusionpy.admin.smb import describe_smb
 from fusionpy.admin.view import TRANSPORT_NAMES, View, as_text
 from fusionpy.config import Export
 from fusionpy.exports.summary import Access, access_to
+from fusionpy.problems import Problem
 from fusionpy.rpc.listeners import Transport
 from fusionpy.vfs.layout import mount_point_of
 from fusionpy.xdr.constants import DelegationKind
@@ -23,7 +26,7 @@ def describe_server(view: View) -> dict[str, Any]:
     with_rdma = {endpoint.address for endpoint in view.endpoints() if endpoint.transport is Transport.RDMA}
     return {
         "pid": os.getpid(),
-        "problems": [msgspec.structs.asdict(each) | {"path": as_text(each.path)} for each in view.problems()],
+        "problems": describe_problems(view.problems()),
         "listeners": [
             {
                 "transport": TRANSPORT_NAMES[endpoint.transport],
@@ -43,6 +46,7 @@ def describe_server(view: View) -> dict[str, Any]:
             *(_describe_export(each, each.pseudo, access_to(each.rules, view.admitted())) for each in view.roots()),
             *(_describe_export(export, pseudo, None) for pseudo, export in view.awaited().items()),
         ],
+        "smb": describe_smb(view),
         "clients": sum(client.is_confirmed for client in view.clients),
         "connections": view.connection_counts(),
         **{name: counters[name] for name in _STATE_COUNTS},
@@ -51,6 +55,10 @@ def describe_server(view: View) -> dict[str, Any]:
         "pools": describe_pools(counters),
         "stuck_threads": counters["stuck_threads"],
     }
+
+
+def describe_problems(problems: Iterable[Problem]) -> list[dict[str, Any]]:
+    return [msgspec.structs.asdict(each) | {"path": as_text(each.path)} for each in problems]
 
 
 def delegations_by_kind(counters: dict[str, int]) -> dict[str, int]:

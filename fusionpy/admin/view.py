@@ -12,6 +12,7 @@ from fusionpy.identity.name_service import NameService
 from fusionpy.problems import Problem
 from fusionpy.rpc.admission import Network
 from fusionpy.rpc.listeners import Endpoint, Peer, Transport
+from fusionpy.smb.samba import Samba
 from fusionpy.snapshots.keeper import Keeper
 from fusionpy.state.clients import ClientTable
 from fusionpy.state.grace import Grace
@@ -42,6 +43,7 @@ class View:
     grace: Grace
     records: RecoveryRecords
     snapshots: Keeper
+    samba: Samba
     # Touches no disk.
     problems: Callable[[], Sequence[Problem]]
     # Once the log is open.

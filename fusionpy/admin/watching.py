@@ -9,6 +9,7 @@ from fusionpy.admin import clients, holdings, load
 from fusionpy.admin.control import Command
 from fusionpy.admin.files import FileNames
 from fusionpy.admin.health import DEFAULT_SECONDS, Health
+from fusionpy.admin.smb import list_smb_clients
 from fusionpy.admin.status import describe_server
 from fusionpy.admin.usage import UsageRecorder
 from fusionpy.admin.view import View
@@ -30,7 +31,7 @@ async def watching(view: View, usage: UsageRecorder, version: str) -> AsyncItera
         return await health.check(arguments.get("seconds", DEFAULT_SECONDS))
 
     async def list_clients(arguments: dict[str, Any]) -> object:
-        return {"clients": await clients.list_clients(view)}
+        return {"clients": await clients.list_clients(view), "smb_clients": await list_smb_clients(view)}
 
     async def evict(arguments: dict[str, Any]) -> object:
         return {"evicted": await clients.evict(view, arguments["client"])}

@@ -6,7 +6,7 @@ from collections import Counter
 import click
 
 from fusionpy.cli.node import Answer, ask_all, node_options, report, rows_of, warn
-from fusionpy.cli.tables import Columns, Row, counted, duration_text, table
+from fusionpy.cli.tables import Columns, Row, counted, duration_text, table, user_text
 from fusionpy.errors import printable
 
 _CLIENTS: Columns = {
@@ -21,6 +21,12 @@ _CLIENTS: Columns = {
     ">LOCKS": lambda row: row["locks"],
     "NAME": lambda row: row["host"] or row["name"],
 }
+_SMB_CLIENTS: Columns = {
+    "SMB USER": user_text,
+    "ADDRESS": lambda row: row["address"],
+    ">CONNECTED": lambda row: duration_text(row["connected_seconds"]),
+    "SHARES": lambda row: ", ".join(row["shares"]),
+}
 
 
 @click.command()
@@ -29,8 +35,9 @@ def clients(state_dir: str | None, as_json: bool) -> int:
     """List the clients, with their transports, cards and security."""
 
     def lines_of(answers: list[Answer]) -> list[str]:
-        rows = rows_of(answers, "clients")
-        return table(_CLIENTS, rows) if rows else ["There are no clients."]
+        kinds = ((_CLIENTS, rows_of(answers, "clients")), (_SMB_CLIENTS, rows_of(answers, "smb_clients")))
+        lines = [line for columns, rows in kinds if rows for line in ("", *table(columns, rows))]
+        return lines[1:] or ["There are no clients."]
 
     return report(ask_all(state_dir, "clients", {}), as_json, lines_of)
 

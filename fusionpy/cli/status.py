@@ -72,6 +72,8 @@ def _replica_lines(rows: list[Row]) -> Iterator[str]:
 
 def _directory_text(row: Row) -> str:
     name = row["path"] if row["kind"] in ("export", "snapshots") else f"{row['path']} ({row['kind']} directory)"
+    if row["kind"] == "smb":
+        name = f"{row['path']} (SMB)"
     # A server that still runs an earlier release gives no remedy.
     texts = "; ".join(filter(None, (row["problem"], row.get("remedy"))))
     return f"{name}: {texts}" if texts else str(name)
@@ -101,6 +103,8 @@ def _sections(answer: Answer) -> Iterator[tuple[str, list[str]]]:
     )
     yield "Admitted", [", ".join(answer["admitted"])]
     yield "Exports", [text for export in answer["exports"] for text in _export_texts(export)]
+    if smb := answer.get("smb"):
+        yield "SMB", _smb_texts(smb)
     connections = ", ".join(f"{count} {_TRANSPORTS[name]}" for name, count in answer["connections"].items())
     yield "Clients", [f"{answer['clients']}; connections: {connections}"]
     held = (("open_files", "open file"), ("delegations", "delegation"), ("lock_ranges", "lock"))
@@ -131,6 +135,21 @@ def _export_texts(export: Row) -> list[str]:
     if export["awaits_mount"]:
         return [heading, f"  not served until {export['awaits_mount']} is mounted"]
     return [heading, *(f"  {line}" for line in access_lines(export["access"]))]
+
+
+def _smb_texts(smb: Row) -> list[str]:
+    if not smb["shares"]:
+        return ["nothing is shared"]
+    places = ", ".join(f"{bracketed(address)}:{smb['port']}" for address in smb["addresses"])
+    users = f"users of {smb['domain']}" if smb["domain"] else "local users"
+    return [
+        f"on {places}, for {users}; {counted(smb['connections'], 'connection')}",
+        *(
+            f"{share['name']} ({share['path']}): {'read-only' if share['read_only'] else 'read-write'}"
+            f" from {', '.join(share['networks'])}"
+            for share in smb["shares"]
+        ),
+    ]
 
 
 def _pool_text(name: str, pool: Row) -> str:

@@ -35,7 +35,7 @@ def texts_of(cluster: Description) -> dict[str, str]:
     """By the volume's name. Each has passed the checks that a server makes of its file's text."""
     if not isinstance(cluster.common.get("export", {}), dict):
         raise refusal("common.export", "write [common.export], in single brackets, above what every export has")
-    documents, referrals = [], []
+    documents, referrals, accounts = [], [], set()
     for index, volume in enumerate(cluster.volumes):
         if "export" in volume.settings:
             raise refusal("volume.settings.export", "write [[volume.export]]", ("volume", index, "settings", "export"))
@@ -43,6 +43,11 @@ def texts_of(cluster: Description) -> dict[str, str]:
             document = _document(cluster, volume)
             config = faults.convert(document)
             _check_can_move(volume, config)
+        if config.smb.domain and any(export.smb for export in config.exports):
+            if config.smb.name.lower() in accounts:
+                problem = f"two volumes would share the computer account {config.smb.name}; give each its own name"
+                raise refusal("volume.settings.smb.name", problem, ("volume", index))
+            accounts.add(config.smb.name.lower())
         document.setdefault("grace", max(_GRACE_SECONDS, config.lease))
         documents.append(document)
         referrals += [{"path": path, "address": volume.dns_name or volume.ip} for path in _outermost_paths(config)]

@@ -22,6 +22,7 @@ from fusionpy.doctor import (
     process,
     queue_pairs,
     servers,
+    smb,
     volumes,
 )
 from fusionpy.doctor.findings import Check, Finding
@@ -30,6 +31,7 @@ from fusionpy.doctor.probes import Probe
 from fusionpy.rpc.devices import describe_devices
 from fusionpy.server.facts import Process
 from fusionpy.server.preflight import raise_limits
+from fusionpy.smb.shares import is_wanted
 
 # For one answer from a volume or a server, and for a group of checks.
 _ANSWER_SECONDS = 10
@@ -88,6 +90,8 @@ def examine_server(
         yield from _Group(check, functools.partial(keytab.examine, host, settings)).findings()
     if survey.configs and not any(config.kerberos for config in survey.configs):
         yield Check("keytab.key", "Kerberos").ok("it is off, so no keytab is needed")
+    for config in filter(is_wanted, survey.configs):
+        yield from _Group(Check("smb.users", "SMB"), functools.partial(smb.examine, config)).findings()
     yield from fencing.findings()
 
 

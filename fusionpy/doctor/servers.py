@@ -100,9 +100,8 @@ def examine(subject: str, facts: Facts) -> Iterator[Finding]:
     for each in facts.problems:
         check = Check(f"server.{each.kind}", subject)
         verdict = check.warning if each.is_warning else check.problem
-        yield verdict(
-            f"{each.path} ({each.kind}{'' if each.kind == 'snapshots' else ' directory'}): {each.problem}", each.remedy
-        )
+        kind = {"snapshots": "snapshots", "smb": "SMB"}.get(each.kind, f"{each.kind} directory")
+        yield verdict(f"{each.path} ({kind}): {each.problem}", each.remedy)
     check = Check("server.rdma", subject)
     remedy = "bind it to an address that a GID or an IPoIB interface has; `fusionpy status` gives the cause"
     if not facts.rdma_addresses:

@@ -13,7 +13,9 @@ from fusionpy.exports.homes.making import check_home_quota, check_skeleton, expl
 from fusionpy.rpc.admission import Admission
 from fusionpy.rpc.kerberos import check_keytab
 from fusionpy.server import preflight
-from fusionpy.vfs.layout import is_awaited
+from fusionpy.smb.host import check_installed
+from fusionpy.smb.shares import is_wanted, plan_shares
+from fusionpy.vfs.layout import is_awaited, lay_out
 
 
 def load_checked(path: Path, *, thorough: bool = False) -> Config:
@@ -36,6 +38,8 @@ def load_checked(path: Path, *, thorough: bool = False) -> Config:
                 check_keytab(config.kerberos.keytab)
         if thorough:
             _rehearse_start(config)
+        if thorough and is_wanted(config):
+            _check_shares(config)
     return config
 
 
@@ -58,6 +62,15 @@ def _rehearse_start(config: Config) -> None:
             status = os.stat(config.audit.directory)
             # The server may run as another user than this command.
             check_private(config.audit.directory, status, owner=status.st_uid)
+
+
+def _check_shares(config: Config) -> None:
+    """A server would start without them."""
+    refused = plan_shares(config, lay_out(config).exports, Admission(config.bind, config.allow).entries).refused
+    for index, export in enumerate(config.exports):
+        if fault := refused.get(export.path):
+            raise StartupError(f"export.smb: cannot share {export.path}: {fault}", ("export", index, "smb"))
+    check_installed(config)
 
 
 def _check_can_be_directory(key: str, path: str) -> None:

@@ -9,6 +9,7 @@ import msgspec
 from fusionpy.admin.control import Command
 from fusionpy.admin.limits import limit_commands
 from fusionpy.admin.snapshots import snapshot_commands
+from fusionpy.admin.status import describe_problems
 from fusionpy.admin.view import View
 from fusionpy.exports.limits import Limits
 from fusionpy.nfs4.service import Service
@@ -32,7 +33,16 @@ def commands_for(
     async def reload(arguments: dict[str, Any]) -> object:
         return dataclasses.asdict(await reload_settings())
 
+    async def disconnect_smb(arguments: dict[str, Any]) -> object:
+        await view.samba.disconnect(arguments["uid"])
+        return {}
+
+    async def smb_problems(arguments: dict[str, Any]) -> object:
+        return {"problems": describe_problems(view.samba.problems())}
+
     return {
+        "smb.problems": smb_problems,
+        "smb.disconnect": disconnect_smb,
         "reload": reload,
         "doctor.facts": lambda arguments: facts.tell(view.config(), view.endpoints(), view.problems()),
         "access.settings": access_settings,

@@ -156,7 +156,7 @@ class Server:
         front_end.start()
         started.callback(front_end.stop)
         self._samba = samba_for(config, self._service, self._served)
-        view = view_of(lambda: self.config, self._service, self._served, self._listeners, self._arrivals)
+        view = view_of(lambda: self.config, self._service, self._served, self._listeners, self._arrivals, self._samba)
         counters.start(config.metrics is not None)
         started.callback(counters.stop)
         usage = await started.enter_async_context(recording_usage(view, self._export_paths))

@@ -9,6 +9,7 @@ from fusionpy.rpc.admission import local_addresses
 from fusionpy.rpc.listeners import Endpoint, Transport, bracketed, locate
 from fusionpy.server import host_limits
 from fusionpy.server.lifecycle import Server
+from fusionpy.smb.report import report_lines
 from fusionpy.vfs.layout import mount_point_of
 
 _PROTOCOLS = {Transport.TCP: "tcp", Transport.RDMA: "rdma"}
@@ -25,6 +26,7 @@ def describe(server: Server) -> list[str]:
             lines += _mount_lines(endpoint, [str(each.pseudo) for each in access if is_open_to_any(access[each])])
     for gap in server._rdma_gaps:
         lines += [printable(f"RDMA: off: {gap.cause}"), *(f"  {printable(remedy)}" for remedy in gap.remedies)]
+    lines += report_lines(server.config, server._samba)
     for export, entries in access.items():
         lines += [f"Admitted to {printable(export.path)}:", *(f"  {line}" for line in access_lines(entries))]
     for waiting in served.awaited.values():

@@ -24,4 +24,4 @@ def samba_for(config: Config, service: Service, served: Served) -> Samba:
             if account and not is_reserved(account.name) and (root := served.roots.get(share.export)):
                 await provide_home(service, root, account, lambda: lambda root, name, file_id: None)
 
-    return Samba(config.state_dir, make_home)
+    return Samba(config.state_dir, make_home, lambda: service.grace.is_on)

@@ -8,11 +8,17 @@ from fusionpy.nfs4.service import Service
 from fusionpy.rpc.arrivals import Arrivals
 from fusionpy.rpc.listeners import Listeners
 from fusionpy.server import counters
+from fusionpy.smb.samba import Samba
 from fusionpy.vfs.tree import Served
 
 
 def view_of(
-    config: Callable[[], Config], service: Service, served: Served, listeners: Listeners, arrivals: Arrivals
+    config: Callable[[], Config],
+    service: Service,
+    served: Served,
+    listeners: Listeners,
+    arrivals: Arrivals,
+    samba: Samba,
 ) -> View:
     reporters = (service.records.problem, service.audit.problem)
     return View(
@@ -31,6 +37,11 @@ def view_of(
         grace=service.grace,
         records=service.records,
         snapshots=service.snapshots,
-        problems=lambda: [problem for report in reporters if (problem := report())] + service.snapshots.problems(),
+        samba=samba,
+        problems=lambda: [
+            *filter(None, (report() for report in reporters)),
+            *service.snapshots.problems(),
+            *samba.problems(),
+        ],
         audit_directory=lambda: config().audit.directory if service.audit.is_running else None,
     )

@@ -22,9 +22,15 @@ def workplace(config: Config) -> Iterator[Directories]:
         directories.remove()
 
 
-def local_users(directories: Directories) -> list[str]:
+def is_in_use(config: Config) -> bool:
+    """Whether Samba has lasting files yet, which `workplace` would make."""
+    return Directories(config.state_dir).lasting.is_dir()
+
+
+def local_users(directories: Directories) -> dict[str, int]:
+    """Their uids, by name."""
     lines = programs.run(programs.command("pdbedit", directories, "--list")).splitlines()
-    return sorted(line.partition(":")[0] for line in lines)
+    return {name: int(uid) for name, uid, _ in sorted(line.split(":", 2) for line in lines)}
 
 
 def set_password(directories: Directories, name: str, password: str) -> None:

@@ -7,6 +7,7 @@ from fusionpy.config import Config
 from fusionpy.config.smb import Smb
 from fusionpy.exports.homes.names import OWN_PREFIX
 from fusionpy.rpc.admission import Network, local_addresses, parse_address
+from fusionpy.smb import domain
 from fusionpy.smb.directories import Directories, digest
 from fusionpy.smb.shares import Share
 
@@ -45,6 +46,8 @@ _COHERENCE = {
     "posix locking": "yes",
     "strict locking": "yes",
     "strict sync": "yes",
+    # A laptop that has vanished loses its locks after 90 s.
+    "socket options": "TCP_NODELAY TCP_KEEPIDLE=60 TCP_KEEPINTVL=10 TCP_KEEPCNT=3 TCP_USER_TIMEOUT=90000",
 }
 _FILES = {
     "create mask": "0644",
@@ -80,7 +83,7 @@ def account_parameters(settings: Smb, directories: Directories) -> Parameters:
         "log file": f"{run}/private/log",
         "max log size": "1024",
     }
-    return own | {"server role": "standalone server"}
+    return own | (domain.parameters(settings) if settings.domain else {"server role": "standalone server"})
 
 
 def global_parameters(config: Config, admitted: Iterable[Network], directories: Directories) -> Parameters:

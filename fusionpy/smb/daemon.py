@@ -89,7 +89,8 @@ async def end(processes: list[psutil.Process]) -> None:
     """Lets them close their files first."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
+            # A user's gate client is not the server's to signal, and ends by itself.
+            with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 process.send_signal(number)
         deadline = time.monotonic() + _STOP_SECONDS
         while (processes := list(filter(is_alive, processes))) and time.monotonic() < deadline:

@@ -1,6 +1,8 @@
 """What SMB needs of the host. All of it blocks, and the checks raise StartupError."""
 
 import errno
+import os
+import re
 import socket
 
 import psutil
@@ -13,15 +15,18 @@ from fusionpy.smb.configuration import PYTHON
 
 _REMEDIES = {
     errno.EADDRINUSE: "if that is the host's own Samba, stop it or keep it to other addresses",
-    errno.EACCES: "the server needs CAP_NET_BIND_SERVICE, which deploy/install --smb gives it",
+    errno.EACCES: "the server needs CAP_NET_BIND_SERVICE",
 }
 
 
 def check_installed(config: Config) -> None:
-    if config.smb.domain is not None:
-        raise StartupError("smb.domain: only local users are supported")
-    for name in ("smbd", PYTHON):
+    for name in ("smbd", PYTHON, *(["winbindd"] if config.smb.domain else [])):
         programs.find(name)
+    modules = re.findall(r"MODULESDIR: (.+)", programs.run([programs.find("smbd"), "--build-options"]))[0]
+    needed = {"vfs/fruit": "samba-vfs-modules"} | ({"idmap/sss": "sssd-ad"} if config.smb.domain else {})
+    for module, package in needed.items():
+        if not os.path.exists(f"{modules}/{module}.so"):
+            raise StartupError(f"smb: Samba's module {module} is not installed; run apt install {package}")
 
 
 def check_port(config: Config) -> None:

@@ -7,15 +7,14 @@ import subprocess
 from fusionpy.errors import StartupError
 from fusionpy.smb.directories import Directories
 
-_PACKAGES = {"winbindd": "winbind", "wbinfo": "winbind"}
+_REMEDIES = {"winbindd": "run deploy/install --smb-domain"}
 
 
 def find(name: str) -> str:
     """Raises StartupError."""
     if path := shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"):
         return path
-    packages = _PACKAGES.get(name, "samba samba-vfs-modules")
-    raise StartupError(f"smb: {name} is not installed; run deploy/install --smb, or apt install {packages}")
+    raise StartupError(f"smb: {name} is not installed; {_REMEDIES.get(name, 'run deploy/install --smb')}")
 
 
 def command(name: str, directories: Directories, *arguments: str) -> list[str]:
@@ -32,5 +31,5 @@ def run(arguments: list[str], text: str = "", **variables: str) -> str:
     result = subprocess.run(arguments, input=os.fsencode(text), capture_output=True, env=environment() | variables)
     if result.returncode:
         said = os.fsdecode(result.stdout + result.stderr).strip().splitlines() or [f"status {result.returncode}"]
-        raise StartupError(f"{os.path.basename(arguments[0])} failed: {'; '.join(said[-3:])}")
+        raise StartupError(f"{os.path.basename(arguments[0])} failed: {' / '.join(said[-3:])}")
     return os.fsdecode(result.stdout)

@@ -13,8 +13,9 @@ from fusionpy.background import Background
 from fusionpy.config import Config
 from fusionpy.errors import Fault, StartupError, printable
 from fusionpy.logs import throttled_logger
+from fusionpy.problems import Problem
 from fusionpy.rpc.admission import Address, Network
-from fusionpy.smb import configuration, host, programs
+from fusionpy.smb import configuration, domain, host, programs
 from fusionpy.smb.daemon import OPTIONS, Daemon, end, is_alive
 from fusionpy.smb.directories import Directories
 from fusionpy.smb.gate import Visitor, open_gate
@@ -24,6 +25,9 @@ from fusionpy.vfs.layout import ServedExport
 logger = throttled_logger(__name__)
 
 _RETRY_SECONDS = 2
+# Well within the time that a cluster gives the whole server.
+_START_SECONDS = 15
+_POLL_SECONDS = 0.1
 
 # Gives a visitor a home in the share's export, if one is due.
 HomeMaker = Callable[[Share, Visitor], Awaitable[None]]
@@ -34,7 +38,7 @@ class Connection:
     """What the gate has admitted on it."""
 
     address: Address
-    since: float = field(default_factory=time.time)
+    since: float = field(default_factory=time.monotonic)
     uids: set[int] = field(default_factory=set)
     share_keys: set[str] = field(default_factory=set)
 
@@ -42,9 +46,9 @@ class Connection:
 class Samba:
     """It does nothing, and needs no Samba on the host, while no export is shared."""
 
-    def __init__(self, state_dir: str, make_home: HomeMaker) -> None:
+    def __init__(self, state_dir: str, make_home: HomeMaker, is_in_grace: Callable[[], bool]) -> None:
         self._state_dir = state_dir
-        self._make_home = make_home
+        self._make_home, self._is_in_grace = make_home, is_in_grace
         # By key.
         self.shares: dict[str, Share] = {}
         # By the export's path.
@@ -59,10 +63,11 @@ class Samba:
         self._config_text = ""
 
     async def start(self, config: Config, exports: Sequence[ServedExport], admitted: Sequence[Network | str]) -> None:
-        """Raises StartupError."""
+        """As `follow`. NFS never depends on Samba, so a start that is slow goes on afterwards."""
         self._settings = config, exports, admitted
         if is_wanted(config):
-            await self._serve(*self._settings)
+            self.failure = "Samba is still starting; wait, or see the log"
+            await asyncio.wait([self._background.start(self._apply())], timeout=_START_SECONDS)
         self._background.start(self._keep_running())
 
     async def follow(self, config: Config, exports: Sequence[ServedExport], admitted: Sequence[Network | str]) -> None:
@@ -79,6 +84,35 @@ class Samba:
         """By the smbd that serves each."""
         self._connections = {process: each for process, each in self._connections.items() if is_alive(process)}
         return self._connections
+
+    async def disconnect(self, uid: int) -> None:
+        await end([process for process, each in self.connections().items() if uid in each.uids])
+
+    def problems(self) -> list[Problem]:
+        problems = [
+            Problem("smb", path, "refused", printable(fault.cause), printable(fault.remedy))
+            for path, fault in self.refused.items()
+        ]
+        if self.failure:
+            cause, _, remedy = self.failure.partition("; ")
+            problems.append(Problem("smb", "Samba", "failed", cause, remedy or "see the server's log"))
+        return problems
+
+    async def probe(self, seconds: float) -> list[Problem]:
+        """Whether the daemons that should be running answer."""
+
+        def ping(name: str) -> None:
+            programs.run(
+                programs.command("smbcontrol", self.directories, f"--timeout={max(1, int(seconds))}", name, "ping")
+            )
+
+        names = [] if self.failure else [daemon.name for daemon in self._daemons]
+        answers = await asyncio.gather(*(asyncio.to_thread(ping, name) for name in names), return_exceptions=True)
+        return [
+            Problem("smb", "Samba", "hung", f"{name} does not answer", "kill it, and the server starts another")
+            for name, failure in zip(names, answers, strict=True)
+            if failure
+        ]
 
     async def _keep_running(self) -> None:
         while True:
@@ -125,9 +159,12 @@ class Samba:
         await end([process for process, each in self.connections().items() if not self._may_stay(each)])
 
     async def _open(self, config: Config) -> None:
-        await asyncio.to_thread(host.check_installed, config)
-        self._running = running = contextlib.AsyncExitStack()
         self.directories = await asyncio.to_thread(Directories, self._state_dir)
+        await asyncio.to_thread(host.check_port, config)
+        await asyncio.to_thread(host.check_installed, config)
+        if config.smb.domain:
+            await asyncio.to_thread(domain.check_joined, config.smb, self.directories)
+        self._running = running = contextlib.AsyncExitStack()
         running.push_async_callback(asyncio.to_thread, self.directories.remove)
         await asyncio.to_thread(self.directories.make)
         running.callback((await open_gate(self.directories.gate, self._is_own, self._admits)).close)
@@ -144,9 +181,16 @@ class Samba:
         return text, by_key
 
     async def _start_daemons(self, config: Config) -> None:
-        await asyncio.to_thread(host.check_port, config)
-        command = await asyncio.to_thread(programs.command, "smbd", self.directories, *OPTIONS)
-        self._daemons.append(await Daemon.start("smbd", command, functools.partial(host.is_listening, config)))
+        prefix: list[str] = []
+
+        async def start(name: str, is_ready: Callable[[int], bool]) -> None:
+            command = await asyncio.to_thread(programs.command, name, self.directories, *OPTIONS)
+            self._daemons.append(await Daemon.start(name, [*prefix, *command], is_ready))
+
+        if config.smb.domain:
+            prefix, socket_path = await asyncio.to_thread(domain.isolate, self.directories)
+            await start("winbindd", lambda pid: domain.is_answering(socket_path))
+        await start("smbd", functools.partial(host.is_listening, config))
 
     async def _stop(self) -> None:
         self.shares = {}
@@ -168,6 +212,9 @@ class Samba:
 
     async def _admits(self, visitor: Visitor, key: str) -> bool:
         """An smbd that has not yet read the latest configuration brings a key that is no longer known."""
+        # The kernel does not yet hold the locks that NFS clients will reclaim.
+        while self._is_in_grace() and is_alive(visitor.process):
+            await asyncio.sleep(_POLL_SECONDS)
         if not self._serves(key, visitor.address):
             return False
         share = self.shares[key]
