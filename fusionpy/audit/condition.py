@@ -16,7 +16,7 @@ logger = throttled_logger(__name__)
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 # FusionpyAuditDiskFilling, in deploy/monitoring/alerts.yml, has the same.
 _LEAST_FREE_SHARE = 0.1
-_HUNG_SECONDS = 5
+_STALL_SECONDS, _HUNG_SECONDS = 1, 5
 _CONSEQUENCES = {"wait": "audited operations wait", "continue": "records are dropped once the queue is full"}
 _MAKE_ROOM = "free space on its disk, for example by moving the oldest audit-*.jsonl files to another"
 _REMEDIES = {
@@ -39,6 +39,11 @@ class Condition:
         if since is not None and (seconds := time.monotonic() - since) >= _HUNG_SECONDS:
             return self._fault("hung", f"no answer from the disk for {seconds:.0f} s")
         return self._failure or self._warning
+
+    @property
+    def is_stalled(self) -> bool:
+        since = self._busy_since
+        return self._failure is not None or (since is not None and time.monotonic() - since >= _STALL_SECONDS)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:

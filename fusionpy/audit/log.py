@@ -114,6 +114,10 @@ class AuditLog:
             for client_id in self._expired - earlier:
                 self._writer.sweep(Occasion.LEASE_EXPIRED, client_id)
 
+    def offer(self, record: Record, may_wait: bool) -> bool:
+        """A record of SMB's. Return False if the caller is to wait, and then offer it again."""
+        return self._writer is None or self._writer.offer(record, may_wait)
+
     def expect_creation(self, call: Call) -> CreationNote:
         """For a directory that the server makes on the caller's behalf, perhaps after the call has ended."""
         writer = self._writer

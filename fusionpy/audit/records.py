@@ -36,6 +36,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     sequence: int = 0
     time: Annotated[datetime, msgspec.Meta(tz=True)]
     event: str
+    protocol: str | None = None
     operation: str | None = None
     result: str | None = None
 
@@ -56,6 +57,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     file_id: int | None = None
     source: str | None = None
     source_id: int | None = None
+    names: str | None = None
     replaced_id: int | None = None
     change_id: str | None = None
 

@@ -34,6 +34,7 @@ class Query:
     until: datetime | None = None
     # A network, or in lower case a client's name or id.
     client: IPv4Network | IPv6Network | str | None = None
+    protocol: str | None = None
 
     def matches_but_for_path(self, record: Record) -> bool:
         return (
@@ -41,6 +42,7 @@ class Query:
             and (self.until is None or (record.since or record.time) < self.until)
             and (not self.events or record.event in self.events)
             and (self.file_id is None or self.file_id in (record.file_id, record.source_id, record.replaced_id))
+            and (self.protocol is None or self.protocol == _protocol_of(record))
             and self._matches_user(record)
             and self.matches_client(record)
         )
@@ -62,6 +64,8 @@ class Query:
     def matches_path(self, record: Record) -> bool:
         if self.path is None:
             return True
+        if record.names and self.path in bytes_of(record.names):
+            return True
         # Renaming a directory moves all that is under it.
         is_rename = record.event == "rename"
         paths = map(bytes_of, filter(None, (record.path, record.source)))
@@ -73,6 +77,11 @@ class Query:
             return False
         export = bytes_of(record.export)
         return is_within(export, self.path) or is_within(self.path, export)
+
+
+def _protocol_of(record: Record) -> str | None:
+    """The server's own records have none."""
+    return record.protocol or ("nfs" if record.export else None)
 
 
 def _is_called(host: str | None, name: str) -> bool:

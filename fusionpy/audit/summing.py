@@ -14,7 +14,7 @@ _PAUSE = timedelta(minutes=2)
 # Beyond this many at once, the one that has rested longest ends early.
 _MOST_RUNS = 4096
 _MOST_PARENTS = 256
-_COPIED = ("result", "uid", "claimed_uid", "principal", "address", "client", "client_host", "export")
+_COPIED = ("protocol", "result", "uid", "claimed_uid", "principal", "address", "client", "client_host", "export")
 
 
 class Summary(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -25,6 +25,7 @@ class Summary(msgspec.Struct, kw_only=True, omit_defaults=True):
     event: str
     count: int
     directories: int = 0
+    protocol: str | None = None
     operation: str | None = None
     result: str | None = None
     uid: int | None = None
@@ -107,5 +108,5 @@ def sum_up(records: Iterable[Record]) -> Iterator[Summary]:
 
 def _key_of(record: Record, event: str) -> Hashable:
     failed = record.operation if event == "denied" or record.result != "OK" else None
-    who = record.uid, record.claimed_uid, record.principal, record.address, record.client
+    who = record.uid, record.claimed_uid, record.principal, record.address, record.client, record.protocol
     return event, failed, record.result, who, record.export, not record.path

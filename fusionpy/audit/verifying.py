@@ -136,7 +136,7 @@ class Verifier:
             return
         place = f"record {record.sequence}, {record.time:%Y-%m-%dT%H:%M:%SZ}"
         if record.event == "lost":
-            self._verdict.gaps.append(f"{place}: {record.count} records were lost")
+            self._verdict.gaps.append(f"{place}: {record.reason or f'{record.count} records were lost'}")
         elif record.unclean:
             torn = f", and left a torn line of {record.torn_bytes} bytes" if record.torn_bytes else ""
             self._verdict.gaps.append(f"{place}: the run before did not stop cleanly{torn}")

@@ -43,6 +43,7 @@ _RETRY_SECONDS = 0.25
 _NAME_SECONDS = 0.1
 _RESERVE_STEP = _ROOM_FOR_LAST_WORDS = 256 << 10
 _MOST_SWEEPS = 16384
+_BYTES_PER_NOTE = 1024
 
 
 def own_record(event: str, **fields: Any) -> Record:
@@ -81,7 +82,7 @@ class Writer:
         self._checkpoint_cost = 0.0
         self._next_interval = time.monotonic() + settings.interval_seconds
         self._next_checkpoint = self._next_sync = 0.0
-        self._drops_recorded = self._undescribed = 0
+        self._drops_recorded = self._undescribed = self._dropped_offers = 0
         self._has_reserve = False
         self._announced = journal.head
         self._stopping = threading.Event()
@@ -108,6 +109,18 @@ class Writer:
     def note(self, describe: Callable[[Describer], Record]) -> None:
         self._notes.append(describe)
         os.eventfd_write(self._eventfd, 1)
+
+    def offer(self, record: Record, may_wait: bool) -> bool:
+        """Return False if it is to wait, and offer the record again."""
+        is_full = _BYTES_PER_NOTE * len(self._notes) >= int(self._settings.queue_size)
+        if self._settings.on_failure == "wait":
+            if may_wait and (is_full or self.condition.is_stalled):
+                return False
+        elif is_full:
+            self._dropped_offers += 1
+            return True
+        self.note(lambda describer: record)
+        return True
 
     def sweep(self, occasion: Occasion, client_id: int = 0) -> None:
         """Have the aggregates that the occasion concerns reported soon."""
@@ -143,7 +156,7 @@ class Writer:
         if not self._has_reserve:
             until = min(until, now + _RETRY_SECONDS)
         while not (self._sweeps or self._stopping.is_set() or replies.counters()["audit_held_replies"]):
-            if queued := backlog.counters()["audit_backlog_bytes"] + len(self._notes):
+            if queued := backlog.counters()["audit_backlog_bytes"] + _BYTES_PER_NOTE * len(self._notes):
                 until = min(until, now + _PAUSE_SECONDS)
             if 4 * queued >= int(self._settings.queue_size) or not self._await_ring(until):
                 break
@@ -179,11 +192,13 @@ class Writer:
         replies.claim()
         # First, so that however busy the server is, a sweep finds room.
         self._describe(backlog.take())
-        while self._notes:
+        # Not those that come meanwhile, which might never end.
+        for _ in range(len(self._notes)):
             self._pending.append(self._notes.popleft()(self._describer))
         if self._sweeps:
             self._sweep_further()
-        if lost := backlog.counters()["audit_dropped"] + self._undescribed - self._drops_recorded:
+        dropped = backlog.counters()["audit_dropped"] + self._undescribed + self._dropped_offers
+        if lost := dropped - self._drops_recorded:
             self._drops_recorded += lost
             self._pending.append(own_record("lost", count=lost))
             logger.error("%d audit records were lost", lost)

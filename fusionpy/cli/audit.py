@@ -47,6 +47,7 @@ def _read_anchors(context: click.Context, option: click.Parameter, texts: tuple[
 @click.option("--file-id", metavar="N", type=click.IntRange(1), help="Only this inode number, under any name.")
 @click.option("--user", metavar="USER", help="Only this user name, uid or Kerberos principal.")
 @click.option("--client", metavar="CLIENT", help="Only this address, network, host name or client id.")
+@click.option("--protocol", type=click.Choice(["nfs", "smb"], case_sensitive=False), help="Only what came by this one.")
 @click.option(
     "--event", "events", metavar="KIND", type=click.Choice(records.EVENTS), multiple=True, help="Only these events."
 )
@@ -69,6 +70,7 @@ def audit(
     file_id: int | None,
     user: str | None,
     client: str | None,
+    protocol: str | None,
     events: tuple[str, ...],
     since: datetime | None,
     until: datetime | None,
@@ -78,7 +80,7 @@ def audit(
     anchors: list[Anchor],
 ) -> int:
     """Search the audit log, or verify that it is as the server wrote it."""
-    if verify and (events or any(each is not None for each in (path, file_id, user, client, until))):
+    if verify and (events or any(each is not None for each in (path, file_id, user, client, protocol, until))):
         raise click.UsageError("--verify checks the whole log, so of the conditions it takes only --since")
     if verify and as_summary:
         raise click.UsageError("give either --verify or --summary")
@@ -88,7 +90,9 @@ def audit(
         raise click.UsageError("--since must be earlier than --until, as in --since 7d --until 1d")
     directory = absolute("--directory", directory)
     wanted_path = None if path is None else os.fsencode("/" + absolute("--path", path).lstrip("/"))
-    query = Query(wanted_path, file_id, *_read_user(user), frozenset(events), since, until, _read_client(client))
+    query = Query(
+        wanted_path, file_id, *_read_user(user), frozenset(events), since, until, _read_client(client), protocol
+    )
     with _reading(directory):
         if not numbers_in(directory) and not anchors:
             raise FileNotFoundError

@@ -27,6 +27,8 @@ def sentence(summary: Summary) -> str:
         machine = as_word(summary.address)
         if summary.client_host:
             machine = f"{as_word(summary.client_host)} ({machine})"
+        if summary.protocol:
+            machine += f" by {as_word(summary.protocol.upper())}"
         text = f"{as_word(who_in(summary) or summary.principal)} {_deed(summary)} from {machine}"
     elif summary.event == "lost":
         text = f"The server lost {counted(summary.count, 'record')}"
