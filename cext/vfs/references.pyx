@@ -30,6 +30,7 @@ from fusionpy._native.vfs.files cimport FileStatus, note_contention, read_file_s
 from fusionpy._native.vfs.handles cimport put_file_handle
 from fusionpy._native.vfs.names cimport check_name, file_of, is_hidden, look_up
 from fusionpy._native.vfs.permissions cimport require_change
+from fusionpy._native.vfs.snapshots.browsing cimport enter_snapshots, look_up_in_snapshot
 from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 
 
@@ -208,10 +209,24 @@ cdef class FileRef:
         cdef Bytes text = Bytes(<const unsigned char*>name, len(name))
         cdef File* child
         with nogil:
-            outcome = read_file_status(attempt.file, &status) or look_up(&attempt, text, True, &child)
+            outcome = read_file_status(attempt.file, &status)
+            if is_in_snapshot(attempt.file):
+                outcome = outcome or look_up_in_snapshot(self.target.export, &attempt, text, True, &child)
+            else:
+                outcome = outcome or look_up(&attempt, text, True, &child)
             act_as_server()
         raise_unless_ok(outcome)
         return wrap_filehandle(Filehandle(self.target.export, child, NULL))
+
+    def snapshots(self):
+        """Waits. This directory's `.snapshot`."""
+        cdef Filehandle directory = Filehandle(self.target.export, file_in(self), NULL)
+        cdef File* child
+        with nogil:
+            outcome = enter_snapshots(&directory, True, &child)
+            act_as_server()
+        raise_unless_ok(outcome)
+        return wrap_filehandle(Filehandle(directory.export, child, NULL))
 
     def adopt_neighbour(self, int descriptor):
         """Waits. The reference for an open file of the same export. The descriptor stays open."""

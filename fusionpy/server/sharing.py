@@ -8,6 +8,7 @@ from fusionpy.exports.homes.names import FIRST_PERSON, is_reserved
 from fusionpy.identity.errors import NameServiceUnreachable
 from fusionpy.nfs4.homes import provide_home
 from fusionpy.nfs4.service import Service
+from fusionpy.smb.auditing import note_home
 from fusionpy.smb.gate import Visitor
 from fusionpy.smb.samba import Samba
 from fusionpy.smb.shares import Share
@@ -22,6 +23,6 @@ def samba_for(config: Config, service: Service, served: Served) -> Samba:
         with contextlib.suppress(NameServiceUnreachable):
             account = await service.name_service.account_of(visitor.uid)
             if account and not is_reserved(account.name) and (root := served.roots.get(share.export)):
-                await provide_home(service, root, account, lambda: lambda root, name, file_id: None)
+                await provide_home(service, root, account, lambda: note_home(service.audit, share, visitor))
 
-    return Samba(config.state_dir, make_home, lambda: service.grace.is_on)
+    return Samba(config.state_dir, make_home, lambda: service.grace.is_on, service.audit, lambda: served.roots)

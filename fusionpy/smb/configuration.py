@@ -7,7 +7,7 @@ from fusionpy.config import Config
 from fusionpy.config.smb import Smb
 from fusionpy.exports.homes.names import OWN_PREFIX
 from fusionpy.rpc.admission import Network, local_addresses, parse_address
-from fusionpy.smb import domain
+from fusionpy.smb import auditing, domain, versions
 from fusionpy.smb.directories import Directories, digest
 from fusionpy.smb.shares import Share
 
@@ -96,6 +96,7 @@ def global_parameters(config: Config, admitted: Iterable[Network], directories: 
         **_COHERENCE,
         **_FILES,
         **_MACS,
+        **auditing.GLOBAL_PARAMETERS,
     }
 
 
@@ -109,12 +110,13 @@ def share_parameters(share: Share, directories: Directories) -> Parameters:
         # Samba does not hold a link's target against the vetoes.
         "follow symlinks": _flag(not share.hidden),
         "vfs objects": " ".join(_vfs_objects(share)),
+        **versions.parameters_for(share.export, directories),
     }
 
 
 def _vfs_objects(share: Share) -> list[str]:
     """A call passes them from first to last."""
-    return ["catia", "fruit", "streams_xattr"]
+    return [*auditing.modules_for(share.export), "catia", "fruit", "streams_xattr", versions.MODULE]
 
 
 def share_section(share: Share, parameters: Parameters, directories: Directories) -> tuple[str, Parameters]:

@@ -7,7 +7,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import psutil
 
@@ -15,6 +15,7 @@ from fusionpy.blocking import for_loop, start_thread
 from fusionpy.errors import StartupError, printable
 from fusionpy.logs import throttled_logger
 from fusionpy.smb import programs
+from fusionpy.smb.auditing import Auditor
 
 logger = throttled_logger(__name__)
 
@@ -28,19 +29,22 @@ _BANNER = re.compile(r"\w+ version \S+ started\.|Copyright Andrew Tridgell.*|")
 class Daemon:
     """It has a session of its own, and ends when its input does, so it cannot outlive the server."""
 
-    def __init__(self, name: str, process: subprocess.Popen[bytes]) -> None:
+    def __init__(self, name: str, process: subprocess.Popen[bytes], auditor: Auditor | None) -> None:
         self.name = name
-        self._process = process
+        self._process, self._auditor = process, auditor
         self._last_line = ""
         self._output_read = for_loop(start_thread(name, self._read_output))
         # Not reaped, so that no other process can get the id of its session.
         self.ended = for_loop(start_thread(name, lambda: os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)))
 
     @classmethod
-    async def start(cls, name: str, command: list[str], is_ready: Callable[[int], bool]) -> "Daemon":
-        """`is_ready` takes its process id, and may block. Raises StartupError."""
+    async def start(
+        cls, name: str, command: list[str], is_ready: Callable[[int], bool], auditor: Auditor | None = None
+    ) -> "Daemon":
+        """`is_ready` takes its process id, and may block. An `auditor` gets its output first. Raises StartupError."""
+        output = auditor.descriptor if auditor else subprocess.PIPE
         try:
-            daemon = cls(name, await for_loop(start_thread(name, lambda: _spawn(command))))
+            daemon = cls(name, await for_loop(start_thread(name, lambda: _spawn(command, output))), auditor)
         except OSError as error:
             raise StartupError(f"smb: cannot start {name}: {error.strerror}") from None
         try:
@@ -55,6 +59,11 @@ class Daemon:
             raise
         return daemon
 
+    @property
+    def has_ended(self) -> bool:
+        """It must not go on with nobody to take its output."""
+        return self.ended.done() or self._output_read.done()
+
     def has(self, pid: int) -> bool:
         try:
             return os.getsid(pid) == self._process.pid
@@ -67,22 +76,31 @@ class Daemon:
 
     async def stop(self) -> None:
         """Afterwards it holds no file of any export, unless its volume hangs."""
+        if self._auditor:
+            self._auditor.stop_waiting()
         await end(await asyncio.to_thread(lambda: [each for each in psutil.process_iter() if self.has(each.pid)]))
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         await asyncio.wait([self.ended], timeout=_STOP_SECONDS)
+        if self._auditor:
+            self._auditor.end()
         await asyncio.wait([self._output_read], timeout=_STOP_SECONDS)
         assert self._process.stdin is not None
         self._process.stdin.close()
         self._process.poll()
 
     def _read_output(self) -> None:
+        if self._auditor:
+            return self._log(self._auditor.lines())
         assert self._process.stdout is not None
         with self._process.stdout as output:
-            for line in output:
-                if not _BANNER.fullmatch(text := printable(line.strip())):
-                    self._last_line = text
-                    logger.warning("%s: %s", self.name, text)
+            self._log(output)
+
+    def _log(self, lines: Iterable[bytes]) -> None:
+        for line in lines:
+            if not _BANNER.fullmatch(text := printable(line.strip())):
+                self._last_line = text
+                logger.warning("%s: %s", self.name, text)
 
 
 async def end(processes: list[psutil.Process]) -> None:
@@ -104,8 +122,8 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _spawn(command: list[str]) -> subprocess.Popen[bytes]:
+def _spawn(command: list[str], output: int) -> subprocess.Popen[bytes]:
     pipe, environment = subprocess.PIPE, programs.environment()
     return subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, cwd="/", env=environment, start_new_session=True
+        command, stdin=pipe, stdout=output, stderr=subprocess.STDOUT, cwd="/", env=environment, start_new_session=True
     )

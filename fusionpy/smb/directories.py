@@ -59,5 +59,7 @@ class Directories:
 
     def write_config(self, text: str) -> None:
         draft = self.config_file.with_suffix(".new")
+        # It holds the secret of the audit log's entries.
+        draft.touch(0o600)
         draft.write_text(text, "utf-8")
         draft.replace(self.config_file)

@@ -53,6 +53,10 @@ async def open_gate(path: Path, is_samba: Callable[[int], bool], judge: Judge) -
     return server
 
 
+def status_of(pid: int) -> dict[bytes, bytes]:
+    return dict(line.split(b":", 1) for line in Path(f"/proc/{pid}/status").read_bytes().splitlines())
+
+
 def _examine(pid: int) -> tuple[frozenset[int], psutil.Process]:
-    fields = dict(line.split(b":", 1) for line in Path(f"/proc/{pid}/status").read_bytes().splitlines())
+    fields = status_of(pid)
     return frozenset(map(int, fields[b"Groups"].split())), psutil.Process(int(fields[b"PPid"]))

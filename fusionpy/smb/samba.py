@@ -9,18 +9,22 @@ from dataclasses import dataclass, field
 
 import psutil
 
+from fusionpy.audit.log import AuditLog
 from fusionpy.background import Background
 from fusionpy.config import Config
 from fusionpy.errors import Fault, StartupError, printable
 from fusionpy.logs import throttled_logger
 from fusionpy.problems import Problem
 from fusionpy.rpc.admission import Address, Network
-from fusionpy.smb import configuration, domain, host, programs
+from fusionpy.smb import configuration, domain, host, programs, versions
+from fusionpy.smb.auditing import Auditor
 from fusionpy.smb.daemon import OPTIONS, Daemon, end, is_alive
 from fusionpy.smb.directories import Directories
 from fusionpy.smb.gate import Visitor, open_gate
 from fusionpy.smb.shares import Share, is_wanted, plan_shares
+from fusionpy.smb.versions_reading import Snapshots
 from fusionpy.vfs.layout import ServedExport
+from fusionpy.vfs.tree import Roots
 
 logger = throttled_logger(__name__)
 
@@ -46,9 +50,17 @@ class Connection:
 class Samba:
     """It does nothing, and needs no Samba on the host, while no export is shared."""
 
-    def __init__(self, state_dir: str, make_home: HomeMaker, is_in_grace: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        state_dir: str,
+        make_home: HomeMaker,
+        is_in_grace: Callable[[], bool],
+        audit: AuditLog,
+        roots: Callable[[], Roots],
+    ) -> None:
         self._state_dir = state_dir
         self._make_home, self._is_in_grace = make_home, is_in_grace
+        self._audit, self._roots = audit, roots
         # By key.
         self.shares: dict[str, Share] = {}
         # By the export's path.
@@ -121,7 +133,7 @@ class Samba:
                 await self._apply()
 
     def _ended(self) -> list[str]:
-        return [daemon.name for daemon in self._daemons if daemon.ended.done()]
+        return [daemon.name for daemon in self._daemons if daemon.has_ended]
 
     async def _apply(self) -> None:
         async with self._turn:
@@ -168,12 +180,16 @@ class Samba:
         running.push_async_callback(asyncio.to_thread, self.directories.remove)
         await asyncio.to_thread(self.directories.make)
         running.callback((await open_gate(self.directories.gate, self._is_own, self._admits)).close)
+        self._auditor = running.enter_context(contextlib.closing(Auditor(self._audit)))
+        snapshots = Snapshots(self._roots, self._is_own, self._auditor)
+        await running.enter_async_context(versions.showing(snapshots, self.directories))
 
     def _write(self, config: Config, shares: list[Share], admitted: list[Network]) -> tuple[str, dict[str, Share]]:
         sections = {"global": configuration.global_parameters(config, admitted, self.directories)}
         by_key = {}
         for share in shares:
             parameters = configuration.share_parameters(share, self.directories)
+            parameters |= self._auditor.parameters_for(share.export)
             key, sections[share.name] = configuration.share_section(share, parameters, self.directories)
             by_key[key] = share
         text = configuration.render(sections)
@@ -183,14 +199,14 @@ class Samba:
     async def _start_daemons(self, config: Config) -> None:
         prefix: list[str] = []
 
-        async def start(name: str, is_ready: Callable[[int], bool]) -> None:
+        async def start(name: str, is_ready: Callable[[int], bool], auditor: Auditor | None = None) -> None:
             command = await asyncio.to_thread(programs.command, name, self.directories, *OPTIONS)
-            self._daemons.append(await Daemon.start(name, [*prefix, *command], is_ready))
+            self._daemons.append(await Daemon.start(name, [*prefix, *command], is_ready, auditor))
 
         if config.smb.domain:
             prefix, socket_path = await asyncio.to_thread(domain.isolate, self.directories)
             await start("winbindd", lambda pid: domain.is_answering(socket_path))
-        await start("smbd", functools.partial(host.is_listening, config))
+        await start("smbd", functools.partial(host.is_listening, config), self._auditor)
 
     async def _stop(self) -> None:
         self.shares = {}

@@ -23,7 +23,7 @@ from fusionpy.xdr.constants import Flavor
 _KNOWN_SETTINGS = frozenset(
     {"path", "pseudo_path", "mount_point", "cache", "smb", "snapshots", "homes", "home_quota", "home_skeleton"}
     | {"clients", "inherit_rules", "read_only", "security", "privileged_port", "cross_mounts"}
-    | {"root_squash", "all_squash", "anonymous_uid", "anonymous_gid"}
+    | {"root_squash", "all_squash", "anonymous_uid", "anonymous_gid", "audit"}
 )
 _KNOWN_OPTIONS = frozenset({"flavor", "read_only", "privileged_port", "squashing", "is_default", "cross_mounts"})
 _PLAIN_EXPORT = Export("/")

@@ -76,8 +76,8 @@ def fingerprint_of(status: os.stat_result) -> bytes:
     return _FINGERPRINT.pack(status.st_ino, status.st_ctime_ns)
 
 
-def read_record(path: bytes) -> Record:
-    return codec.decode(Record, os.getxattr(path, RECORD_ATTRIBUTE, follow_symlinks=False))[0]
+def read_record(path: bytes, follow_symlinks: bool = False) -> Record:
+    return codec.decode(Record, os.getxattr(path, RECORD_ATTRIBUTE, follow_symlinks=follow_symlinks))[0]
 
 
 def write_record(stored: int | bytes, record: Record) -> None:
