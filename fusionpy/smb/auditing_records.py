@@ -157,13 +157,16 @@ class Process:
 
     def _change(self, record: Callable[..., Record], result: str, name: str, arguments: bytes) -> Iterator[Record]:
         call, place = CHANGES[name], self.origin.place
-        if self._draft and result == "OK" and arguments.startswith(self._draft + b"|"):
+        if name == "fset_nt_acl":
+            arguments = arguments.removesuffix(b" []")
+        if self._draft and result == "OK" and (arguments + b"|").startswith(self._draft + b"|"):
             return
         if name == "mkdirat" and _DRAFT_NAME.search(arguments):
             self._draft, arguments = arguments, _DRAFT_NAME.sub(b"/", arguments)
-        values = _split(call, arguments.removesuffix(b" []") if name == "fset_nt_acl" else arguments, place)
+        values = _split(call, arguments, place)
         if values is None:
-            yield record(call.event, type=call.type, names=text_of(_served(place, arguments)))
+            names = _served(place, arguments).replace(b"|" + place.real + b"/", b"|" + place.served + b"/")
+            yield record(call.event, type=call.type, names=text_of(names))
             return
         path = _served(place, values["path"])
         # Samba notes the attributes of each new file there, and clears away attributes that may not exist.

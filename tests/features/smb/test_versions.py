@@ -47,7 +47,9 @@ def label_of(seconds):
 
 def labels(client, path):
     """The newest first."""
-    return re.findall(r"^@GMT-\S+$", client.run(f'allinfo "{path}"'), re.MULTILINE)
+    said = client.attempt(f'allinfo "{path}"').stderr.decode()
+    assert "attributes:" in said
+    return re.findall(r"^@GMT-\S+$", said, re.MULTILINE)
 
 
 def view_of(server):
