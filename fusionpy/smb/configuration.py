@@ -50,8 +50,9 @@ _COHERENCE = {
     "socket options": "TCP_NODELAY TCP_KEEPIDLE=60 TCP_KEEPINTVL=10 TCP_KEEPCNT=3 TCP_USER_TIMEOUT=90000",
 }
 _FILES = {
-    "create mask": "0644",
-    "directory mask": "0755",
+    # The kernel then applies the umask, or a default ACL: see fixed_umask.py.
+    "create mask": "0666",
+    "directory mask": "0777",
     "map archive": "no",
     "wide links": "no",
 }
@@ -102,7 +103,7 @@ def global_parameters(config: Config, admitted: Iterable[Network], directories: 
 
 def share_parameters(share: Share, directories: Directories) -> Parameters:
     """All but who is admitted. A connection outlives a reload only if these stay the same."""
-    patterns = [f"{OWN_PREFIX}*", *(_UNFIT_FOR_PATTERN.sub("?", name) for name in share.hidden)]
+    patterns = [f"{OWN_PREFIX}*", *map(_pattern_for, share.hidden)]
     return {
         "path": str(directories.link_to(share.export.source)),
         "read only": _flag(share.read_only),
@@ -123,7 +124,8 @@ def share_section(share: Share, parameters: Parameters, directories: Directories
     """With the key by which the gate knows this very version of the share."""
     key = digest(repr((share.name, parameters, share.squashes_root)))
     gate = f"exec {PYTHON} -IS {directories.gate_client} {directories.gate} {parameters['path']} {key} %I"
-    return key, parameters | _admitting(share.networks) | {"preexec": gate, "preexec close": "yes"}
+    admission = {"browseable": _flag(share.is_listed), "preexec": gate, "preexec close": "yes"}
+    return key, parameters | _admitting(share.networks) | admission
 
 
 def render(sections: Mapping[str, Parameters]) -> str:
@@ -133,6 +135,11 @@ def render(sections: Mapping[str, Parameters]) -> str:
     if unfit := [line for line in lines if not line.isprintable() or line.endswith("\\")]:
         raise ValueError(f"not one line of smb.conf: {unfit[0]!r}")
     return "\n".join(lines) + "\n"
+
+
+def _pattern_for(name: str) -> str:
+    """It may match further names."""
+    return "".join(each if each.isprintable() else "*" for each in _UNFIT_FOR_PATTERN.sub("?", name))
 
 
 def _listening(config: Config) -> Parameters:

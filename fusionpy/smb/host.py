@@ -12,6 +12,7 @@ from fusionpy.errors import StartupError
 from fusionpy.rpc.listeners import bracketed
 from fusionpy.smb import programs
 from fusionpy.smb.configuration import PYTHON
+from fusionpy.smb.directories import Directories
 
 _REMEDIES = {
     errno.EADDRINUSE: "if that is the host's own Samba, stop it or keep it to other addresses",
@@ -42,6 +43,12 @@ def check_port(config: Config) -> None:
             raise StartupError(
                 f"smb: cannot listen on {bracketed(address)}:{config.smb.port}: {error.strerror}; {remedy}"
             ) from None
+
+
+def helpers_of(directories: Directories) -> list[psutil.Process]:
+    """Samba starts its RPC services in a session of their own, and they stay for a while after it has ended."""
+    option = f"--configfile={directories.config_file}"
+    return [each for each in psutil.process_iter(["cmdline"]) if option in (each.info["cmdline"] or ())]
 
 
 def is_listening(config: Config, pid: int) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from fusionpy.errors import Fault, StartupError, printable
 from fusionpy.logs import throttled_logger
 from fusionpy.problems import Problem
 from fusionpy.rpc.admission import Address, Network
-from fusionpy.smb import configuration, domain, host, programs, versions
+from fusionpy.smb import configuration, domain, fixed_umask, host, programs, versions
 from fusionpy.smb.auditing import Auditor
 from fusionpy.smb.daemon import OPTIONS, Daemon, end, is_alive
 from fusionpy.smb.directories import Directories
@@ -178,6 +179,8 @@ class Samba:
             await asyncio.to_thread(domain.check_joined, config.smb, self.directories)
         self._running = running = contextlib.AsyncExitStack()
         running.push_async_callback(asyncio.to_thread, self.directories.remove)
+        running.push_async_callback(self._end_helpers)
+        await self._end_helpers()
         await asyncio.to_thread(self.directories.make)
         running.callback((await open_gate(self.directories.gate, self._is_own, self._admits)).close)
         self._auditor = running.enter_context(contextlib.closing(Auditor(self._audit)))
@@ -206,6 +209,7 @@ class Samba:
         if config.smb.domain:
             prefix, socket_path = await asyncio.to_thread(domain.isolate, self.directories)
             await start("winbindd", lambda pid: domain.is_answering(socket_path))
+        prefix = [*prefix, sys.executable, "-IS", fixed_umask.__file__]
         await start("smbd", functools.partial(host.is_listening, config), self._auditor)
 
     async def _stop(self) -> None:
@@ -216,6 +220,9 @@ class Samba:
         if running := self._running:
             self._running = None
             await running.aclose()
+
+    async def _end_helpers(self) -> None:
+        await end(await asyncio.to_thread(host.helpers_of, self.directories))
 
     def _is_own(self, pid: int) -> bool:
         return any(daemon.has(pid) for daemon in self._daemons)

@@ -42,6 +42,8 @@ class Share:
     hidden: tuple[str, ...]
     # Whether any rule of its clients squashes root.
     squashes_root: bool
+    # Samba shows its list of shares to all who may connect, and NFS hides an export from those whom it shuts out.
+    is_listed: bool
 
 
 class Plan(NamedTuple):
@@ -77,8 +79,8 @@ def _shares_of(
     is_in_domain: bool,
 ) -> list[Share]:
     _refuse_unknown(export, [each.name for each in msgspec.structs.fields(Export)], _KNOWN_SETTINGS, _PLAIN_EXPORT)
-    if name := next((rule.network for rule in export.rules if isinstance(rule.network, str)), None):
-        raise _Refusal(f"Samba cannot apply the rule for {name}", f"name its clients by address, {_OR_UNSHARE}")
+    if by_name := next((rule.network for rule in export.rules if isinstance(rule.network, str)), None):
+        raise _Refusal(f"Samba cannot apply the rule for {by_name}", f"name its clients by address, {_OR_UNSHARE}")
     networks = [each for each in admitted if not isinstance(each, str)]
     granted = [
         (_options_for_smb(rule, is_in_domain), held) for rule, held in divide(export.rules, networks) if rule.options
@@ -89,7 +91,8 @@ def _shares_of(
     writers = merged(network for options, held in granted if not options.read_only for network in held)
     hidden = tuple(sorted(set(_hidden_names(export, by_pseudo, is_written=bool(writers)))))
     squashes_root = any(options.squashing["root"] for options, _ in granted)
-    share = Share(share_name(export.smb, export.path), export, not writers, writers or everyone, hidden, squashes_root)
+    name, is_listed = share_name(export.smb, export.path), everyone == merged(networks)
+    share = Share(name, export, not writers, writers or everyone, hidden, squashes_root, is_listed)
     if share.networks == everyone:
         return [share]
     # In Samba a share is read-only to all of its networks or to none.
@@ -129,8 +132,6 @@ def _hidden_names(
             continue
         if is_written and junction.inode in export.pinned:
             _check_fixed(export, junction)
-        if not junction.path.name.isprintable():
-            raise _Refusal(f"Samba cannot hide {export.path / junction.path}", "give that a printable name")
         yield junction.path.name
 
 

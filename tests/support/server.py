@@ -128,7 +128,9 @@ class ServerProcess:
         if self.build.sanitizers:
             sanitizers.watch(self._log)
         self.addresses = {transport: [] for transport in _LISTENERS.values()}
+        self.report = ""
         while (line := self._read_line(_START_PATIENCE)) != "Ready.":
+            self.report += f"{line}\n"
             if match := re.match(r"(.+): listening on \[?([^\s\]]+)\]?:(\d+)", line):
                 self.addresses[_LISTENERS[match[1]]].append((match[2], int(match[3])))
         self._held_when_idle = self._holdings()

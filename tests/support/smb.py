@@ -1,7 +1,14 @@
 """Servers that share by SMB, and Samba's own client."""
 
+import contextlib
+import dataclasses
+import itertools
+import re
+import select
 import socket
 import subprocess
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from fusionpy.config import load_config
@@ -37,9 +44,45 @@ class SmbClient:
     user: str = "alice"
     address: str = "127.0.0.1"
     password: str = PASSWORD
+    # If it is not the server's.
+    port: int | None = None
+
+    @contextlib.contextmanager
+    def coming_from(self, source: str, capture: bytearray | None = None) -> Iterator["SmbClient"]:
+        """For one connection, through a relay, since smbclient cannot choose its own address."""
+        wire = bytearray() if capture is None else capture
+
+        def relay() -> None:
+            place = self.address, self.server.settings["smb"]["port"]
+            with listener.accept()[0] as near, socket.create_connection(place, source_address=(source, 0)) as far:
+                while data := (ready := select.select([near, far], [], [])[0][0]).recv(1 << 16):
+                    wire.extend(data)
+                    (far if ready is near else near).sendall(data)
+
+        with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+            listener.settimeout(PATIENCE)
+            pool.submit(relay)
+            yield dataclasses.replace(self, address="127.0.0.1", port=listener.getsockname()[1])
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator[Callable[[str], str]]:
+        """One connection for the block. The function runs a command, and returns what smbclient said to it."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(["stdbuf", "-i0", "-oL", *self.command()], text=True, bufsize=1, **pipes) as process:
+
+            def run(command: str) -> str:
+                process.stdin.write(f"{command}\npwd\n")
+                lines = iter(process.stdout.readline, "")
+                return "".join(itertools.takewhile(lambda line: not line.startswith("Current directory"), lines))
+
+            try:
+                assert "NT_STATUS_" not in (said := run("")), said
+                yield run
+            finally:
+                process.kill()
 
     def command(self, *options: str) -> list[str]:
-        where = [f"--port={self.server.settings['smb']['port']}", f"--ip-address={self.address}"]
+        where = [f"--port={self.port or self.server.settings['smb']['port']}", f"--ip-address={self.address}"]
         who = ["--use-kerberos=off", f"--user={self.user}%{self.password}"]
         return ["smbclient", f"//server/{self.share}", "--configfile=/dev/null", *where, *who, *options]
 
@@ -58,7 +101,7 @@ class SmbClient:
     def error(self, script: str = "ls", *options: str) -> str | None:
         """The first status that it reports, such as ACCESS_DENIED."""
         said = _text(self.attempt(script, *options))
-        return said.split("NT_STATUS_", 1)[1].split()[0] if "NT_STATUS_" in said else None
+        return next(iter(re.findall(r"NT_STATUS_(\w+)", said)), None)
 
     def write(self, name: str, data: bytes) -> None:
         self.run(f'put - "{name}"', stdin=data)
