@@ -61,7 +61,8 @@ async def run(job: TakeScheduled | MakeRoom) -> Result:
 
 
 def _start(job: TakeScheduled | MakeRoom) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-P", "-m", __name__, msgspec.json.encode(job).decode()]
+    # Not -m, which warns that the package has imported this module already.
+    command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()", msgspec.json.encode(job).decode()]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=job.roots)
 
 
@@ -137,7 +138,7 @@ def _end_with_server() -> None:
     os._exit(1)
 
 
-def _main() -> None:
+def main() -> None:
     threading.Thread(target=_end_with_server, daemon=True).start()
     job = msgspec.json.decode(sys.argv[1], type=TakeScheduled | MakeRoom)
     try:
@@ -145,7 +146,3 @@ def _main() -> None:
     except (OSError, SnapshotError) as error:
         result = Result(explain(error))
     sys.stdout.buffer.write(msgspec.json.encode(result))
-
-
-if __name__ == "__main__":
-    _main()
