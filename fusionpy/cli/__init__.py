@@ -23,12 +23,13 @@ from fusionpy.cli.reload import reload
 from fusionpy.cli.serve import serve
 from fusionpy.cli.smb import smb
 from fusionpy.cli.snapshot import snapshot
+from fusionpy.cli.state import state
 from fusionpy.cli.status import health, status
 from fusionpy.cli.top import top
 from fusionpy.cli.usage import usage
 from fusionpy.errors import StartupError, printable
 
-_RUNNING = [serve, reload, bench, config, explain, identity, limit, audit, quota, home, snapshot, smb, cluster]
+_RUNNING = [serve, reload, bench, config, explain, identity, limit, audit, quota, home, snapshot, smb, state, cluster]
 _WATCHING = [doctor, status, health, top, usage, clients, opens, locks, evict]
 
 

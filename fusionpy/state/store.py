@@ -82,7 +82,8 @@ class Store:
     was_restored: bool
     connection: sqlite3.Connection
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *, is_current: bool = False) -> None:
+        """`is_current` vouches for a copy: no server has used its original since, or ever will."""
         self.directory = directory
         # A reload and the clients' records write from different threads, and a connection has one transaction.
         self._turn = threading.Lock()
@@ -110,7 +111,7 @@ class Store:
             if is_new:
                 self._initialise()
                 self._load_identity()
-            self.was_restored = not is_new and self._is_copy(as_found)
+            self.was_restored = not (is_new or is_current) and self._is_copy(as_found)
             self._publish_key()
             self._count_boot()
             self._reserve_room()
@@ -145,6 +146,11 @@ class Store:
                 raise WriteError(error.strerror or str(error)) from error
             except sqlite3.Error as error:
                 raise WriteError(self._find_disk_fault(error) or f"{DATABASE_NAME}: {error}") from error
+
+    def retire(self) -> None:
+        """From now on it counts as a restored copy."""
+        with self._explaining_failures():
+            self._seals.renew(self._stored_seal().file)
 
     def close(self) -> None:
         """Close the database and release the directory. Closing again does nothing."""

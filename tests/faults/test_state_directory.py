@@ -1,11 +1,13 @@
-"""A state directory that is restored from a backup, or that cannot be written."""
+"""A state directory that is restored from a backup, is moved, or cannot be written."""
 
+import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
-from support.admin import Admin, eventually
+from support.admin import Admin, eventually, fusionpy
 from support.client import ops
 from support.client.constants import Status
 from support.client.lock_ops import Locker, lock
@@ -86,6 +88,64 @@ def test_a_restored_copy_allows_no_reclaim_and_repeats_no_id(start_server, new_c
 
     server.restart()
     holder.come_back().on(file, RECLAIM, RECLAIM_LOCK).checked()
+
+
+@pytest.fixture
+def locked(start_server, new_client, directory):
+    """A running server, a client and the file that it has locked."""
+    (directory / "file").touch()
+    server = start_server(directory)
+    holder = new_client(server)
+    file = holder.handle(directory / "file")
+    Locker(holder, file).lock()
+    return server, holder, file
+
+
+def reclaim_from(state_directory, server, holder, file):
+    server.settings["state_dir"] = str(state_directory)
+    server.start()
+    return holder.come_back().on(file, RECLAIM, RECLAIM_LOCK).status
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_moved_one_keeps_its_locks_and_leaves_a_backup(locked, disk, ending):
+    server, old = locked[0], locked[0].settings["state_dir"]
+    getattr(server, ending)()
+    assert fusionpy("state", "move", old, disk.path / "moved") == (
+        0,
+        "Moved. Clients keep their mounts, open files and locks.\n",
+        "",
+    )
+    assert os.listdir(disk.path) == ["moved"]
+    assert (disk.path / "moved").stat().st_mode == os.stat(old).st_mode
+    assert reclaim_from(disk.path / "moved", *locked) == Status.OK
+    server.stop()
+    assert reclaim_from(old, *locked) == Status.NO_GRACE
+
+
+def test_a_move_does_not_make_a_backup_current(locked, tmp_path):
+    locked[0].stop()
+    back_up(locked[0], tmp_path / "backup")
+    assert "but not their locks" in fusionpy("state", "move", tmp_path / "backup", tmp_path / "moved").stdout
+    assert reclaim_from(tmp_path / "moved", *locked) == Status.NO_GRACE
+
+
+def test_a_move_that_fails_loses_nothing(locked, attach, tmp_path):
+    server, old = locked[0], Path(locked[0].settings["state_dir"])
+    small = attach("-t", "tmpfs", "-o", "size=8k", "small", tmp_path / "small")
+    assert "another server is using" in fusionpy("state", "move", old, tmp_path / "moved").stderr
+    server.stop()
+    for source, target, cause in (
+        (tmp_path / "none", tmp_path / "moved", "is not a state directory"),
+        (old, small, "exists already"),
+        (old, tmp_path / "none/moved", "is its volume mounted?"),
+        (old, old / "moved", "lies inside"),
+        (old, small / "moved", "No space left on device"),
+    ):
+        outcome = fusionpy("state", "move", source, target)
+        assert (outcome.status, cause in outcome.stderr) == (1, True), outcome
+    assert (os.listdir(tmp_path), os.listdir(small)) == (["small"], [])
+    assert reclaim_from(old, *locked) == Status.OK
 
 
 def test_clients_wait_for_their_records_until_the_disk_is_well(disk, start_server, new_client, directory):

@@ -53,7 +53,7 @@ def go_from_one_host_to_two(old, new):
         drbdadm primary --force fusionpy-a
         mkfs.xfs -q /dev/drbd100
         mount /dev/drbd100 /mnt
-        cp -a /var/lib/fusionpy /mnt/state
+        fusionpy state move /var/lib/fusionpy /mnt/state
         cp {EXAMPLE}/volume-a.toml /mnt/fusionpy.toml
         umount /mnt
         drbdadm secondary fusionpy-a
@@ -78,14 +78,13 @@ def make_new_volume(first, second):
 
 @pytest.fixture(scope="module")
 def grown(guest):
-    """The cluster, and a program that opened a file on the single server and has waited since."""
+    """The cluster, and a program that locked a file on the single server and has waited since."""
     with powered_hosts(description()) as cluster, contextlib.ExitStack() as stack:
         server = start_single_server(cluster.nodes[0])
         stack.enter_context(mounted_by(guest, cluster))
-        script = (
-            f"exec 3>>{MOUNT_POINT}/srv/a/data/kept; echo before >&3; sync /dev/fd/3; echo open; read; echo after >&3"
-        )
-        holder = guest.start(f"{script}; sync /dev/fd/3", user=1001)
+        # Linux fails a write under a lock that it has lost.
+        script = f"exec 3>>{MOUNT_POINT}/srv/a/data/kept; flock 3; echo before >&3; sync /dev/fd/3; echo open; read"
+        holder = guest.start(f"{script}; echo after >&3; sync /dev/fd/3", user=1001)
         holder.wait_for_output("open\n")
         server.signal(15)
         server.wait()
@@ -122,7 +121,7 @@ def cut_replication(cluster):
 
 
 @slow
-def test_single_server_has_become_two_hosts_with_its_data_and_handles(cluster):
+def test_single_server_has_become_two_hosts_with_its_data_handles_and_locks(cluster):
     assert cluster.owner("a").run("cat /srv/a/data/kept").stdout == "before\nafter\n"
     assert cluster.failures() == []
     assert cluster.owner("b").run("findmnt -n -o OPTIONS /srv/b").stdout.endswith(",usrquota,prjquota\n")
