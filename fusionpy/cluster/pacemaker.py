@@ -92,7 +92,10 @@ def _add_volume(cluster: Description, volume: Volume, resources: Element, constr
     settings = {"name": volume.name, "config": config_path(volume)}
     _primitive(group, f"{volume.name}-server", "ocf:fusionpy:server", settings, {"": "5s"})
     location = _add(constraints, "rsc_location", id=f"{name}-reachable", rsc=name)
-    _add_rule(location, _REACHABLE_SCORE, attribute=_PROBE, operation="gt", value=0, type="number")
+    rule = _add_rule(location, _REACHABLE_SCORE, attribute=_PROBE, operation="gt", value=0, type="number")
+    # A host that has just joined reports seconds later. A volume that was moved to it meanwhile must stay.
+    rule.set("boolean-op", "or")
+    _add(rule, "expression", id=f"{name}-reachable.unknown", attribute=_PROBE, operation="not_defined")
 
 
 def _add_mount(group: Element, name: str, device: object, directory: str, options: tuple[str, ...] = ()) -> None:
@@ -149,9 +152,10 @@ def _primitive(
     return primitive
 
 
-def _add_rule(parent: Element, score: object, **expression: object) -> None:
+def _add_rule(parent: Element, score: object, **expression: object) -> Element:
     rule = _add(parent, "rule", id=f"{parent.get('id')}.rule", score=score)
     _add(rule, "expression", id=f"{parent.get('id')}.test", **expression)
+    return rule
 
 
 def _pairs(parent: Element, tag: str, name: str, values: Mapping[str, object]) -> None:

@@ -179,14 +179,6 @@ class Cluster:
 
     def move(self, volume: str, node: Node) -> None:
         former = self.owner(volume)
-
-        def is_as_reachable() -> bool:
-            status, probe = self.status(), "node_attributes/node[@name='{}']/attribute[@name='client-network']"
-            values = [[each.get("value") for each in status.iterfind(probe.format(one.name))] for one in (former, node)]
-            return values[1] >= values[0]
-
-        # A probe's result is published seconds late. Until then the volume would be moved back.
-        wait_until(is_as_reachable, f"{node} is known to reach the clients", self.patience)
         self.run(f"crm_resource --resource volume-{volume} --move --node {node}")
         self.wait_for_takeover(volume, former)
         self.run(f"crm_resource --resource volume-{volume} --clear")
