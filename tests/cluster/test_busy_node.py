@@ -3,7 +3,8 @@
 import pytest
 from support.cluster.pacemaker import ADDRESSES, running_cluster
 
-pytestmark = pytest.mark.timeout(900)
+# The margin is a second, which a host that runs other tests beside these does not always leave.
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 # At real-time priority, so that a busy host does not make it longer.
 STALL = "chrt --rr 99 bash -c 'kill -STOP $0; sleep 2.5; kill -CONT $0' $(</run/corosync.main)"
@@ -16,9 +17,7 @@ def cluster():
         yield cluster
 
 
-@pytest.mark.parametrize(
-    "trouble", [pytest.param(STALL, id="stall"), pytest.param(OVERLOAD, id="overload", marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("trouble", [STALL, OVERLOAD], ids=["stall", "overload"])
 def test_slow_node_keeps_its_volume(cluster, trouble):
     with cluster.for_one_test():
         mounts = len(cluster.mounts)

@@ -164,6 +164,7 @@ class Node:
         """As systemd would. The priorities keep a busy host from looking like a dead node."""
         self.run(f"""
             exec >>{logs}/{self}-corosync.log 2>&1
+            exec &> >(cat)  # Corosync would stall on the host's busy disk.
             nice -n -20 setsid corosync -f &
             echo $! >/run/corosync.main
             until corosync-cmapctl >/dev/null; do kill -0 $!; sleep 0.1; done
