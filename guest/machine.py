@@ -130,7 +130,8 @@ def _command(image: Image, directory: Path, channel: int) -> list[str]:
         ("-serial", "stdio"),
         ("-kernel", str(image.kernel)),
         ("-initrd", str(image.initrd)),
-        ("-append", f"console={console} loglevel=4 panic=-1 mitigations=off init_on_alloc=0"),
+        # With programs at fixed addresses, the emulator translates each of them once.
+        ("-append", f"console={console} loglevel=4 panic=-1 mitigations=off init_on_alloc=0 norandmaps"),
         ("-drive", f"file={directory}/disk,format=raw,if=virtio,cache=unsafe"),
         ("-drive", f"file={directory}/spare,format=raw,if=virtio,cache=unsafe"),
         ("-virtfs", f"local,path={image.root},mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
