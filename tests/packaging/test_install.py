@@ -109,7 +109,8 @@ def test_readmes_pip_install_serves_a_file(volume, new_directory, directory):
     """In a private view of the checkout, pip can take what is compiled already."""
     host = PrivateHost(new_directory(volume))
     (install,) = pages.commands("README.md", "python3 -m venv")
-    host.run(install, PIP_CONFIG_SETTINGS="build-dir=build")
+    # Another version of Ninja would discard the record of that.
+    host.run(install, PIP_CONFIG_SETTINGS="build-dir=build", NINJA=str(CHECKOUT / ".venv/bin/ninja"))
     serve = f"cd /; exec ~/fusionpy-env/bin/fusionpy serve {directory} {' '.join(OPTIONS)}"
     with host.start(serve, prepare=f"mkdir -p root{directory}; mount --bind {directory} root{directory}") as server:
         check_serves(server, directory)
