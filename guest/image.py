@@ -22,12 +22,13 @@ from guest.packages import (
 PROGRAMS = "qemu-system-x86_64 apt-get busybox cpio depmod mkfs.xfs mount.nfs rdma unshare xz zstd"
 MODULES = (
     "virtio_pci virtio_blk virtio_console virtio_net 9pnet_virtio 9p overlay "
+    "cifs cmac ccm gcm ctr nls_utf8 "
     "xfs veth dummy rdma_rxe rdma_ucm rpcrdma nfsv4 nfsd "
     # Kerberos, with the ciphers that its kernel code would otherwise ask modprobe for.
     "rpcsec_gss_krb5 cts cbc hmac sha1 sha256 sha512"
 )
 # Newer kernels have these built into a library.
-CHECKSUM_MODULES = "crc32c_generic crc32_generic"
+CHECKSUM_MODULES = "crc32c_generic crc32_generic ghash"
 # The only kernels with directory delegations are in another suite than the host's.
 NEWEST, NEWEST_SUITE = "newest", "trixie-backports"
 DECOMPRESSORS = {".ko": ["cat"], ".xz": ["xz", "-dc"], ".zst": ["zstd", "-dc"]}

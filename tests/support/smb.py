@@ -7,14 +7,17 @@ import re
 import select
 import socket
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from fusionpy.config import load_config
 from fusionpy.smb import accounts
 from support.client.rpc import PATIENCE
 from support.server import ServerProcess
+from support.volumes import loop_volume
 
 PASSWORD = "correct horse"
 
@@ -23,6 +26,14 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def open_to_all() -> Iterator[Path]:
+    """A volume. Unlike NFS, Samba needs users to get through the directories above an export. pytest's are private."""
+    with tempfile.TemporaryDirectory(prefix="fusionpy-smb-") as work, loop_volume(Path(work)) as volume:
+        Path(work).chmod(0o755)
+        yield volume
 
 
 def add_users(server: ServerProcess, *names: str) -> None:

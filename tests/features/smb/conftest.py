@@ -1,4 +1,3 @@
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -6,15 +5,12 @@ from typing import Any
 import pytest
 from support.lab.name_service import NameService
 from support.server import ServerProcess
-from support.smb import add_users, free_port
-from support.volumes import loop_volume
+from support.smb import add_users, free_port, open_to_all
 
 
 @pytest.fixture(scope="session")
 def open_volume() -> Iterator[Path]:
-    """Unlike NFS, Samba needs users to get through the directories above an export. pytest's are private."""
-    with tempfile.TemporaryDirectory(prefix="fusionpy-smb-") as work, loop_volume(Path(work)) as volume:
-        Path(work).chmod(0o755)
+    with open_to_all() as volume:
         yield volume
 
 

@@ -44,7 +44,7 @@ LEAVE = f"""
 @contextlib.contextmanager
 def joined(guest: Guest, host: LabHost, packages: Path, realm: Realm) -> Iterator[Job]:
     """Yields rpc.gssd. Afterwards the guest is as it was, or other tests' mounts would try Kerberos too."""
-    _start_sssd(host, realm)
+    start_sssd(host, realm)
     files = {name: text.encode() for name, text in _settings(realm).items()}
     files |= {"krb5.keytab": realm.client_keytab, Path(SERVER_KEYTAB).name: realm.server_keytab}
     with contextlib.ExitStack() as cleanup:
@@ -78,7 +78,7 @@ def _run_sssd(host: LabHost, realm: Realm) -> None:
     host.start("sssd", "sssd --interactive --logger=stderr", ready=ready)
 
 
-def _start_sssd(host: LabHost, realm: Realm) -> None:
+def start_sssd(host: LabHost, realm: Realm) -> None:
     sssd_conf = f"""
 [sssd]
 services = nss

@@ -11,6 +11,10 @@ USERS_DIRECTORY = "CN=Users,DC=ad,DC=test"
 CAROLS_GROUPS = [f"project{number}" for number in range(1, 1001)]
 CAROLS_PROFILE = "/profiles" * 200
 AES_ONLY = 24
+_FOR_SMB_MEMBERS = (
+    "--option='server services = kdc ldap cldap dns rpc s3fs winbindd'"
+    f" --option='interfaces = {HOST_ADDRESS}' --option='bind interfaces only = yes'"
+)
 
 # The last two are what `realm join` writes.
 SSSD_SETTINGS = f"""
@@ -26,12 +30,16 @@ use_fully_qualified_names = true
 """
 
 
-def start(host: LabHost) -> Realm:
+def start(host: LabHost, takes_smb_members: bool = False) -> Realm:
+    """Those need its DNS, SMB and RPC services too, and a join by admin."""
     host.write_settings(kerberos_files(DOMAIN))
+    services = (
+        _FOR_SMB_MEMBERS if takes_smb_members else "--dns-backend=NONE --option='server services = kdc ldap cldap'"
+    )
     host.run(f"""
         mkdir /var/{{cache,lib,log}}/samba
-        samba-tool domain provision --realm={DOMAIN.upper()} --domain=AD --server-role=dc --dns-backend=NONE \\
-            --host-name=dc --host-ip={HOST_ADDRESS} --option='server services = kdc ldap cldap'
+        samba-tool domain provision --realm={DOMAIN.upper()} --domain=AD --server-role=dc \\
+            --host-name=dc --host-ip={HOST_ADDRESS} {services}
         samba-tool domain passwordsettings set --complexity=off
         for user in admin alice bob dave; do samba-tool user create $user '{PASSWORD}'; done
         samba-tool user create carol '{PASSWORD}' --profile-path={CAROLS_PROFILE}
@@ -43,6 +51,8 @@ def start(host: LabHost) -> Realm:
         samba-tool domain exportkeytab /tmp/client --principal=GUEST$
         samba-tool domain exportkeytab /tmp/server --principal=nfs/nfs.{DOMAIN}
     """)
+    if takes_smb_members:
+        host.run(f"samba-tool group addmembers 'Domain Admins' admin; echo nameserver {HOST_ADDRESS} >/etc/resolv.conf")
     answers = f"kinit -c MEMORY: alice <<<'{PASSWORD}'; : </dev/tcp/{HOST_ADDRESS}/389"
     host.start("samba", "samba --foreground --debug-stdout --model=single --option='tls enabled = no'", ready=answers)
     keytabs = host.run("cat /tmp/client"), host.run("cat /tmp/server")
