@@ -27,6 +27,7 @@ _SAFETY = {
     "ntlm auth": "ntlmv2-only",
     # A further channel could come from an address that the share does not admit.
     "server multi channel support": "no",
+    "max smbd processes": "2000",
     "usershare max shares": "0",
     "disable netbios": "yes",
     "multicast dns register": "no",

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import os
 import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -233,11 +234,21 @@ class Samba:
     def _serves(self, key: str, address: Address) -> bool:
         return key in self.shares and any(address in network for network in self.shares[key].networks)
 
+    async def _is_in_place(self, export: ServedExport) -> bool:
+        """Samba goes by the path, while NFS keeps the directory that it opened."""
+        root = self._roots().get(export)
+        if root and await asyncio.to_thread(os.path.samefile, export.source, root.path):
+            return True
+        logger.warning("refused an SMB client: %s has changed since the last reload", printable(export.path))
+        return False
+
     async def _admits(self, visitor: Visitor, key: str) -> bool:
         """An smbd that has not yet read the latest configuration brings a key that is no longer known."""
         # The kernel does not yet hold the locks that NFS clients will reclaim.
         while self._is_in_grace() and is_alive(visitor.process):
             await asyncio.sleep(_POLL_SECONDS)
+        if key in self.shares and not await self._is_in_place(self.shares[key].export):
+            return False
         if not self._serves(key, visitor.address):
             return False
         share = self.shares[key]

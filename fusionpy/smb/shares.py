@@ -79,6 +79,8 @@ def _shares_of(
     is_in_domain: bool,
 ) -> list[Share]:
     _refuse_unknown(export, [each.name for each in msgspec.structs.fields(Export)], _KNOWN_SETTINGS, _PLAIN_EXPORT)
+    if export.source.is_relative_to("/proc"):
+        raise _Refusal("no path leads to its directory any more", "mount it or move it back, and reload")
     if by_name := next((rule.network for rule in export.rules if isinstance(rule.network, str)), None):
         raise _Refusal(f"Samba cannot apply the rule for {by_name}", f"name its clients by address, {_OR_UNSHARE}")
     networks = [each for each in admitted if not isinstance(each, str)]

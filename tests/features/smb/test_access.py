@@ -100,6 +100,9 @@ def test_a_path_stays_text_and_links_stay_inside_it(start_smb, directory):
     alice.write("file", b"text")
     assert (path / "file").read_bytes() == alice.read("in") == b"text"
     assert alice.error("get out /dev/null") == "OBJECT_NAME_NOT_FOUND"
+    path.rename(directory / "moved")
+    path.symlink_to(directory)
+    assert alice.error("get outside /dev/null") == "ACCESS_DENIED"
 
 
 def test_group_0_is_refused_where_nfs_would_squash_it(start_smb, name_service, directory):

@@ -82,7 +82,9 @@ def check_owners_and_acls(site: Site) -> None:
     site.guest.run(f": >{BY_SMB}/mine", user=site.uid)
     assert site.guest.run(f"stat -c %u:%g {BY_NFS}/mine").stdout == f"{site.uid}:{site.gid}\n"
     site.on_server(f"cd {site.export}; echo text | tee granted >withheld; chmod 600 granted withheld")
-    site.on_server(f"cd {site.export}; setfacl -m u:{site.uid}:r granted; setfacl -m u:{site.uid}:- -m g::r,o:r withheld")
+    site.on_server(
+        f"cd {site.export}; setfacl -m u:{site.uid}:r granted; setfacl -m u:{site.uid}:- -m g::r,o:r withheld"
+    )
     for top in (BY_SMB, BY_NFS):
         tried = site.guest.run(f"cat {top}/granted {top}/withheld", user=site.uid, check=False)
         assert (tried.stdout, tried.stderr) == ("text\n", f"cat: {top}/withheld: Permission denied\n")
