@@ -237,7 +237,7 @@ class Samba:
     async def _is_in_place(self, export: ServedExport) -> bool:
         """Samba goes by the path, while NFS keeps the directory that it opened."""
         root = self._roots().get(export)
-        if root and await asyncio.to_thread(os.path.samefile, export.source, root.path):
+        if root is not None and await asyncio.to_thread(os.path.samefile, export.source, root.path):
             return True
         logger.warning("refused an SMB client: %s has changed since the last reload", printable(export.path))
         return False
