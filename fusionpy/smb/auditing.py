@@ -5,6 +5,7 @@ import functools
 import os
 import secrets
 import threading
+import time
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -27,7 +28,7 @@ logger = throttled_logger(__name__)
 
 # The module's entries are Samba's messages of level 1.
 GLOBAL_PARAMETERS = {"log level": "0 full_audit:1"}
-_IDLE_SECONDS = 1
+_LOOK_SECONDS = 1
 _RETRY_SECONDS = 0.05
 
 
@@ -91,10 +92,13 @@ class Auditor:
 
     def lines(self) -> Iterator[bytes]:
         """The rest of the output. Entries reach the log only while a thread is taking these."""
+        next_look = 0.0
         with contextlib.suppress(EOFError):
             while True:
-                if self._output.is_empty(_IDLE_SECONDS):
+                if time.monotonic() >= next_look:
+                    next_look = time.monotonic() + _LOOK_SECONDS
                     self._look_for_ended()
+                if self._output.is_empty(_LOOK_SECONDS):
                     continue
                 for each in self._output.read():
                     if isinstance(each, Entry):

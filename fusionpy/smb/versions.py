@@ -10,6 +10,7 @@ import contextlib
 import errno
 import importlib.util
 import os
+import threading
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ logger = throttled_logger(__name__)
 
 MODULE = "shadow_copy2"
 _STOP_SECONDS = 5
+# pyfuse3 keeps its session in the module.
+_only_view = threading.Lock()
 
 
 def parameters_for(export: ServedExport, directories: Directories) -> dict[str, str]:
@@ -54,6 +57,8 @@ async def showing(snapshots: Snapshots, directories: Directories) -> AsyncIterat
             with contextlib.suppress(RuntimeError):
                 stopper.result()()
             await asyncio.wait([serving], timeout=_STOP_SECONDS)
+        if not serving.done():
+            await asyncio.to_thread(_detach, _mount_point(directories))
 
 
 def _mount_point(directories: Directories) -> Path:
@@ -66,11 +71,16 @@ def _serve(snapshots: Snapshots, mount_point: Path, stopper: concurrent.futures.
         return
     from fusionpy.smb import versions_fuse  # Only an installation with SMB has its library.
 
+    if not _only_view.acquire(blocking=False):
+        logger.warning("no Previous Versions by SMB until a restart: a read of one still waits for its volume")
+        return
     try:
         _make(mount_point)
         versions_fuse.serve(snapshots, mount_point, stopper)
-    except (OSError, RuntimeError, StartupError) as error:
+    except (OSError, RuntimeError) as error:
         logger.warning("no Previous Versions by SMB: %s; the server needs /dev/fuse, and the right to mount", error)
+    finally:
+        _only_view.release()
 
 
 def _make(mount_point: Path) -> None:
@@ -79,5 +89,13 @@ def _make(mount_point: Path) -> None:
         os.statvfs(mount_point)
     except OSError as error:
         if error.errno == errno.ENOTCONN:
-            programs.run(["umount", "--lazy", "--no-canonicalize", str(mount_point)])
+            _detach(mount_point)
     mount_point.mkdir(0o755, exist_ok=True)
+
+
+def _detach(mount_point: Path) -> None:
+    """One that does not answer."""
+    try:
+        programs.run(["umount", "--lazy", "--no-canonicalize", str(mount_point)])
+    except StartupError as error:
+        logger.warning("%s", error)

@@ -153,9 +153,10 @@ class _Operations(pyfuse3.Operations):  # type: ignore[misc]
         return await self._run(names, lambda: question(self._snapshots.reader_for(*who), names))
 
     async def _run(self, names: Names, job: Callable[..., _Result], *arguments: object) -> _Result:
+        limiter = self._limiters[names[:1] if names[:1] in self._inodes else ()]
         # The kernel waits for an answer to each request, even if the loop is being ended.
         with trio.CancelScope(shield=True):
-            error, result = await trio.to_thread.run_sync(_attempt, job, arguments, limiter=self._limiters[names[:1]])
+            error, result = await trio.to_thread.run_sync(_attempt, job, arguments, limiter=limiter)
         if error:
             raise pyfuse3.FUSEError(error)
         return result  # type: ignore[no-any-return]

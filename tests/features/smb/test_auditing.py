@@ -155,11 +155,19 @@ def test_only_root_can_learn_the_secret_of_the_entries(serve):
     assert (settings.stat().st_uid, settings.stat().st_mode) == (0, 0o100600)
 
 
-def test_an_smbd_that_is_killed_leaves_a_gap(serve, log):
-    server = serve()
+def test_only_an_smbd_that_is_killed_leaves_a_gap(serve, directory, log, open_volume, new_directory):
+    (closed := new_directory(open_volume)).chmod(0o700)
+    server = serve(others=[export(closed, smb="closed", audit="all")])
+    assert SmbClient(server, "closed").error() is not None
+    with session(SmbClient(server, "data")) as client:
+        client.stdin.write(b"mkdir early\n")
+        wait_for_record(log, event="create")
+        server.restart()
+    assert run_audit(log, "--verify").returncode == 0
+
     with session(SmbClient(server, "data")) as client:
         client.stdin.write(b"mkdir made\n")
-        wait_for_record(log, event="create")
+        wait_for_record(log, event="create", path=directory / "made")
         (smbd,) = psutil.Process(server.pid).children()
         next(each for each in smbd.children() if any(c.raddr for c in each.net_connections("tcp"))).kill()
         wait_for_record(log, event="lost", protocol="smb")
