@@ -170,6 +170,7 @@ def test_guide(machine):
             print(machine.run(block.script, timeout=PATIENCE))
     assert checks == {}
     check_the_returned_home(machine)
+    check_the_audit_log(machine)
 
     # The mount has outlived the restored state directory.
     check_the_model(machine)
@@ -180,6 +181,18 @@ def test_guide(machine):
 
 def check_the_pool(machine):
     assert re.search(r"sunit=32 +swidth=192 blks", machine.run("xfs_info /srv/pool").stdout)
+    assert machine.run("findmnt --noheadings --output source /srv/pool").stdout == "/dev/mapper/pool\n"
+    sectors = int(re.search(r"offset: +(\d+) sectors", machine.run("cryptsetup status pool").stdout)[1])
+    assert sectors * 512 % (192 * 4096) == 0, "the header keeps XFS on the array's stripes"
+    assert machine.run("blkid --probe --output value --match-tag TYPE /dev/md0").stdout == "crypto_LUKS\n"
+    assert machine.run("stat -c %a /etc/cryptsetup-keys.d/pool.key /root/pool.header").stdout == "600\n400\n"
+
+
+def check_the_audit_log(machine):
+    machine.run("fusionpy audit --verify", timeout=PATIENCE)
+    for user, path in ((ALICE, "models/huggingface/model"), (STUDENTS["student1"], "homes/student1/thesis")):
+        made = machine.run(f"fusionpy audit --json --event create --path /srv/pool/{path}", timeout=PATIENCE)
+        assert json.loads(made.stdout)["uid"] == user
 
 
 def check_the_mounts(machine):

@@ -8,7 +8,7 @@ from guest.image import Image
 from guest.shell import Guest
 from support.private_host import PrivateHost
 
-MODULES = "autofs4 loop raid456"
+MODULES = "autofs4 loop raid456 dm-crypt xts ecb aes"
 
 # The guest's root is a scratch overlay, so none of this reaches the host.
 _INIT = """\
