@@ -13,6 +13,7 @@ import psutil
 
 from fusionpy.audit.log import AuditLog
 from fusionpy.background import Background
+from fusionpy.blocking import for_loop, start_thread
 from fusionpy.config import Config
 from fusionpy.errors import Fault, StartupError, printable
 from fusionpy.logs import throttled_logger
@@ -121,12 +122,11 @@ class Samba:
             )
 
         names = [] if self.failure else [daemon.name for daemon in self._daemons]
-        answers = await asyncio.gather(*(asyncio.to_thread(ping, name) for name in names), return_exceptions=True)
-        return [
-            Problem("smb", "Samba", "hung", f"{name} does not answer", "kill it, and the server starts another")
-            for name, failure in zip(names, answers, strict=True)
-            if failure
-        ]
+        pings = [for_loop(start_thread("health", functools.partial(ping, name))) for name in names]
+        for name, failure in zip(names, await asyncio.gather(*pings, return_exceptions=True), strict=True):
+            if failure:
+                return [Problem("smb", "Samba", "hung", f"{name} does not answer", "kill it, and another is started")]
+        return []
 
     async def _keep_running(self) -> None:
         while True:
@@ -146,10 +146,11 @@ class Samba:
             try:
                 await self._serve(*self._settings)
                 self.failure = None
-            except (StartupError, OSError) as error:
+            except Exception as error:
+                # Whatever the cause, the earlier settings must not stay in force.
                 await self._stop()
                 if self.failure != (cause := printable(str(error)).removeprefix("smb: ")):
-                    logger.error("no SMB: %s", cause)
+                    logger.error("no SMB: %s", cause, exc_info=not isinstance(error, StartupError | OSError))
                 self.failure = cause
 
     async def _serve(self, config: Config, exports: Sequence[ServedExport], admitted: Sequence[Network | str]) -> None:

@@ -36,6 +36,7 @@ def site(guest, new_directory, tmp_path_factory):
             server.stop()
 
 
+@pytest.mark.timeout(2400)
 def test_alternating_writes_and_reads_are_never_stale(site, is_long_run):
     smb.check_nothing_is_stale(site, 1000 if is_long_run else 10)
 

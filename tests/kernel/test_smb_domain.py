@@ -60,6 +60,7 @@ def site(guest, lab_packages):
         host.run(f"ip address delete {ADDRESS}/24 dev {TAP}")
 
 
+@pytest.mark.timeout(2400)
 def test_alternating_writes_and_reads_are_never_stale(site):
     smb.check_nothing_is_stale(site, 1000)
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import re
 import select
 import socket
@@ -79,10 +80,12 @@ class SmbClient:
     def connected(self) -> Iterator[Callable[[str], str]]:
         """One connection for the block. The function runs a command, and returns what smbclient said to it."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen(["stdbuf", "-i0", "-oL", *self.command()], text=True, bufsize=1, **pipes) as process:
+        with subprocess.Popen(["stdbuf", "-i0", "-oL", *self.command()], text=True, **pipes) as process:
 
             def run(command: str) -> str:
-                process.stdin.write(f"{command}\npwd\n")
+                # An idle smbclient that finds its connection gone says so, and ends.
+                with contextlib.suppress(BrokenPipeError):
+                    os.write(process.stdin.fileno(), f"{command}\npwd\n".encode())
                 lines = iter(process.stdout.readline, "")
                 return "".join(itertools.takewhile(lambda line: not line.startswith("Current directory"), lines))
 

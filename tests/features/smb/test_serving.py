@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.admin import Admin, eventually, fusionpy
+from support.admin import Admin, eventually, fusionpy, get
 from support.client.rpc import ALICE
 from support.server import export
 from support.smb import SmbClient, free_port
@@ -45,8 +46,8 @@ def test_only_a_user_with_a_password_gets_in_and_only_encrypted(start_smb, direc
     assert (b"text" in wire, "file".encode("utf-16-le") in wire) == (False, False)
 
 
-def test_commands_give_and_take_a_password(start_smb, name_service, directory):
-    server = start_smb(export(directory, smb="data"), users=())
+def test_commands_change_and_take_away_a_password(start_smb, name_service, directory):
+    server = start_smb(export(directory, smb="data"))
 
     def smb(*arguments, password=""):
         command = [sys.executable, "-m", "fusionpy", "smb", *arguments, "--config", server.write_config()]
@@ -121,10 +122,11 @@ def test_samba_is_watched_started_again_and_ends_with_the_server(start_smb, dire
 
 def test_nfs_is_served_while_another_samba_has_the_port(start_server, new_client, directory):
     with socket.create_server(("127.0.0.1", port := free_port())):
-        server = start_server(export(directory, smb="data"), smb={"port": port})
+        server = start_server(export(directory, smb="data"), smb={"port": port}, metrics={"port": 0})
         new_client(server).handle(directory)
         health = Admin(server).run("health")
         assert health.status == 1
+        assert re.search(rb'kind="smb".*} 0.0', get(Admin(server).metrics_address, "/metrics")[1])
         assert f"cannot listen on 127.0.0.1:{port}: Address already in use; if that is the host's own" in health.stdout
     eventually(lambda: Admin(server).run("health").status == 0)
     server.stop()

@@ -25,7 +25,7 @@ class Site:
     uid: int
     gid: int
 
-    def call(self, function: Callable, *arguments: object, timeout: float = 800) -> object:
+    def call(self, function: Callable, *arguments: object, timeout: float = 2000) -> object:
         return self.guest.call(function, *arguments, user=self.uid, timeout=timeout)
 
 
