@@ -17,6 +17,8 @@ verbs = [dependency('libibverbs'), dependency('librdmacm')]
 threads = dependency('threads')
 krb5 = dependency('krb5')
 gssapi = dependency('krb5-gssapi')
+openssl = dependency('openssl', version: '>=3.0')
+libraries_by_directory = {'rpc/gss': gssapi, 'transport': openssl}
 
 cython_include = meson.current_build_dir() / 'cython-include'
 run_command(
@@ -44,7 +46,7 @@ foreach source : sources
     fs.stem(source),
     'cext' / source,
     cython_args: ['--module-name', 'fusionpy._native.@0@.@1@'.format(directory.replace('/', '.'), fs.stem(source))],
-    dependencies: [threads, hashing, verbs, krb5, directory == 'rpc/gss' ? gssapi : []],
+    dependencies: [threads, hashing, verbs, krb5, libraries_by_directory.get(directory, [])],
     build_subdir: directory,
     install: true,
     install_tag: 'runtime',

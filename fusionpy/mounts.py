@@ -43,6 +43,11 @@ class Nfs(NamedTuple):
     connections: tuple[Connection, ...]
 
     @property
+    def xprtsec(self) -> str | None:
+        """None in the clear."""
+        return mode if (mode := self.options.get("xprtsec")) in ("tls", "mtls") else None
+
+    @property
     def transports(self) -> set[str]:
         """The options say what was asked for, but a mount may share an earlier one's connection."""
         return {connection.transport for connection in self.connections} or {self.options["proto"].rstrip("6")}

@@ -7,6 +7,7 @@ and the server must then hold no connection, request, buffer, session, stateid, 
 import functools
 import os
 import signal
+import ssl
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -161,10 +162,10 @@ def new_client(server: ServerProcess, start_server: object, transport: str) -> I
     It depends on `start_server` so that clients leave before their servers stop.
     """
 
-    def finish(client: Client, target: ServerProcess) -> None:
+    def finish(client: Client, target: ServerProcess, way: dict[str, Any]) -> None:
         try:
             if target.running:
-                with target.connect("tcp") as connection:
+                with target.connect("tcp", **way) as connection:
                     client.leave(connection)
         finally:
             client.disconnect()
@@ -178,11 +179,13 @@ def new_client(server: ServerProcess, start_server: object, transport: str) -> I
             over: str = transport,
             establish: bool = True,
             source: str | None = None,
+            tls: ssl.SSLContext | None = None,
             **options: Any,
         ) -> Client:
             origin = {"source": source} if source else {}
-            client = Client(functools.partial(to.connect, over, **origin), user, minor_version)
-            stack.callback(finish, client, to)
+            client = Client(functools.partial(to.connect, over, tls=tls, **origin), user, minor_version)
+            # Under TLS it is another client, whose certificate may count only from its own address.
+            stack.callback(finish, client, to, {"tls": tls, **origin} if tls else {})
             return client.establish(**options) if establish else client
 
         yield make

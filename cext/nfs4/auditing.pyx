@@ -117,6 +117,7 @@ cdef void begin_event(Event* event, const Request* request, const Filehandle* ta
     event.who.flavor, event.who.claimed_uid = request.flavor, request.claimed.uid
     event.who.uid, event.who.gid = request.credential.uid, request.credential.gid
     event.port, event.principal = request.connection.peer.port, request.principal
+    event.xprtsec, event.certificate = request.connection.peer.xprtsec, request.connection.certificate
     event.opcode, event.current = opcode, subject_of(target)
 
 

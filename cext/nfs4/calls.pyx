@@ -137,6 +137,16 @@ cdef class Call:
         return name.data[:name.length] if name.length else b""
 
     @property
+    def xprtsec(self):
+        return self.request().connection.peer.xprtsec
+
+    @property
+    def certificate(self):
+        """The client's, as the audit log's events have it, or no bytes."""
+        cdef Bytes identity = self.request().connection.certificate
+        return identity.data[:identity.length] if identity.length else b""
+
+    @property
     def claimed_uid(self):
         return self.request().claimed.uid
 
@@ -421,7 +431,7 @@ def event_descriptor():
 
 
 def collect():
-    """Return Calls, and (connection id, bytes) for a callback's reply or, with no bytes, a closed connection."""
+    """Return Calls, and for each event of a connection its id, the ConnectionEvent and that one's bytes."""
     cdef Queue jobs = mailbox.collect(mailbox.front_end_mailbox)
     cdef Job* job
     cdef Message* message
@@ -431,7 +441,7 @@ def collect():
         job = pop(&jobs)
         if job.run == NULL:
             message = <Message*>job
-            arrivals.append((message.connection_id, (<char*>(message + 1))[:message.length]))
+            arrivals.append((message.connection_id, message.event, (<char*>(message + 1))[:message.length]))
             free(message)
         else:
             call = Call.__new__(Call)

@@ -19,7 +19,9 @@ from fusionpy._native.vfs.snapshots.records cimport is_in_snapshot
 from fusionpy._native.vfs.subtree cimport check_subtree, needs_subtree_check
 
 # For a pseudo directory, and for a flavour that the export does not take.
-cdef ExportOptions NOTHING = ExportOptions(wire.FLAVOR_NONE, True, False, Squashing(True, True, ANONYMOUS, ANONYMOUS))
+cdef ExportOptions NOTHING = ExportOptions(
+    wire.FLAVOR_NONE, True, False, wire.XPRTSEC_NONE, Squashing(True, True, ANONYMOUS, ANONYMOUS)
+)
 
 
 cdef class NativeOperation:

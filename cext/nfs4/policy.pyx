@@ -9,7 +9,7 @@ from fusionpy._native.observe.refusals cimport note_refused
 from fusionpy._native.rpc.model cimport Compound
 from fusionpy._native.support.cursor cimport Bytes, Cursor, get32
 from fusionpy._native.vfs.exports cimport Node, Tree, current_tree, end_of
-from fusionpy._native.vfs.rules cimport Rule, find_rule, is_usable, undecided
+from fusionpy._native.vfs.rules cimport Rule, find_rule, is_usable, is_visible, undecided
 
 cdef enum:
     FIRST_UNPRIVILEGED_PORT = 1024
@@ -24,7 +24,7 @@ cdef const ExportOptions* next_options(const Peer* peer, const Rule* rule, size_
     """Step through the options that the peer can use, in the order of preference."""
     while rule != NULL and index[0] < rule.options_count:
         index[0] += 1
-        if is_usable(&rule.options[index[0] - 1], has_privileged_port(peer)):
+        if is_usable(&rule.options[index[0] - 1], has_privileged_port(peer), peer.xprtsec):
             return &rule.options[index[0] - 1]
     return NULL
 
@@ -71,7 +71,9 @@ cdef bint has_usable_flavor(const Peer* peer, const Rule* rule) noexcept nogil:
 
 
 cdef void note_about(const Request* request, uint32_t cause, const Export* export) noexcept nogil:
-    note_refused(request.connection.peer.address, cause, export.node.id, request.flavor, Bytes(NULL, 0))
+    cdef const Peer* peer = &request.connection.peer
+    cdef uint32_t detail = request.flavor if cause == wire.REFUSAL_CAUSE_FLAVOR else peer.xprtsec
+    note_refused(peer.address, cause, export.node.id, detail, Bytes(NULL, 0))
 
 
 cdef int choose_options(Request* request, const Export* export, const ExportOptions** options) noexcept nogil:
@@ -88,7 +90,7 @@ cdef int choose_options(Request* request, const Export* export, const ExportOpti
         note_about(request, wire.REFUSAL_CAUSE_UNDECIDED, export)
         return wire.STATUS_DELAY
     request.compound.refused_by = export
-    if rule == NULL or rule.options_count == 0:
+    if not is_visible(rule, peer.xprtsec):
         note_about(request, wire.REFUSAL_CAUSE_HIDDEN, export)
         return wire.STATUS_STALE
     note_about(request, wire.REFUSAL_CAUSE_PORT, export)
@@ -96,32 +98,43 @@ cdef int choose_options(Request* request, const Export* export, const ExportOpti
 
 
 cdef int refuse_flavor(Request* request, const Export* export) noexcept nogil:
-    """Also for a flavour that needs another port, since the client can go on with Kerberos from this one."""
+    """Also for a flavour that needs another port or TLS, since the client can go on with another as it is."""
     cdef const Rule* rule = find_rule(export.rules, request.connection.peer.address)
-    cdef bint is_for_port = False
+    cdef uint32_t cause = wire.REFUSAL_CAUSE_FLAVOR
+    cdef bint is_for_port
     cdef size_t index
     for index in range(0 if rule == NULL else rule.options_count):
-        is_for_port |= rule.options[index].flavor == request.flavor
-    note_about(request, wire.REFUSAL_CAUSE_PORT if is_for_port else wire.REFUSAL_CAUSE_FLAVOR, export)
+        if rule.options[index].flavor == request.flavor:
+            is_for_port = request.connection.peer.xprtsec >= rule.options[index].xprtsec
+            cause = wire.REFUSAL_CAUSE_PORT if is_for_port else wire.REFUSAL_CAUSE_XPRTSEC
+    note_about(request, cause, export)
     request.compound.refused_by = export
     return wire.STATUS_WRONGSEC
 
 
 cdef bint is_port_trusted(const Peer* peer) noexcept nogil:
-    """Whether the ids that come from it count outside any export: it is privileged, or the rules waive that."""
+    """Whether the ids that come from it count outside any export: it is privileged, or the rules waive that.
+
+    A rule that asks for the client's certificate takes that in the port's place.
+    """
     cdef const Tree* tree = current_tree()
     cdef const Rule* rule
-    cdef bint is_waived = False
+    cdef const ExportOptions* options
+    cdef bint is_needed = False, is_waived = False
     cdef size_t export, index
     if has_privileged_port(peer):
         return True
     for export in range(tree.export_count):
         rule = find_rule(tree.exports[export].rules, peer.address)
         for index in range(0 if rule == NULL else rule.options_count):
-            if rule.options[index].needs_privileged_port:
-                return False
-            is_waived |= rule.options[index].flavor in (wire.FLAVOR_SYS, wire.FLAVOR_NONE)
-    return is_waived
+            options = &rule.options[index]
+            if options.xprtsec > peer.xprtsec:
+                continue
+            if options.xprtsec == wire.XPRTSEC_MTLS:
+                return True
+            is_needed |= options.needs_privileged_port
+            is_waived |= options.flavor in (wire.FLAVOR_SYS, wire.FLAVOR_NONE)
+    return is_waived and not is_needed
 
 
 cdef bint is_shut_out(const Peer* peer) noexcept nogil:

@@ -61,7 +61,10 @@ cdef inline uint64_t keyed_hash(const void* data, size_t length) noexcept nogil:
 
 
 cdef uint64_t id_of_call(const Request* request) noexcept nogil:
-    """Only the same call of the same caller has it. Where the caller is the client's word, the address counts too."""
+    """Only the same call of the same caller, under the same protection, has it.
+
+    Where the caller is the client's word, the address counts too.
+    """
     cdef uint8_t storage[IDENTITY_BYTES]
     cdef Cursor out = cursor_over(storage, sizeof(storage))
     cdef const uint8_t* operations = request.call.data + request.compound.after_sequence
@@ -71,7 +74,7 @@ cdef uint64_t id_of_call(const Request* request) noexcept nogil:
     put32(&out, request.compound.operation_count)
     put32(&out, length)
     put64(&out, keyed_hash(operations, length))
-    put32(&out, request.flavor)
+    put32(&out, request.flavor | request.connection.peer.xprtsec << 24)
     if request.security.context != NULL:
         put64(&out, keyed_hash(request.principal.data, request.principal.length))
     else:

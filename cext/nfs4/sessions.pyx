@@ -52,6 +52,8 @@ cdef struct Session:
     SessionHead head
     uint8_t id[wire.NFS_SESSION_ID_BYTES]
     Client* client
+    # The wire.XPRTSEC of all its connections.
+    uint32_t xprtsec
     uint32_t max_request, max_response, max_cached_response, max_operations
     int64_t status_flags
     # Guards the rest.
@@ -240,7 +242,9 @@ cdef int sequence(Request* request, Worker* worker) noexcept nogil:
         return enter_lost_session(request)
 
     cdef uint32_t size = 0, target = 0
-    cdef int status = check_limits(request, session)
+    cdef int status = wire.STATUS_BADSESSION
+    if session.xprtsec == request.connection.peer.xprtsec:
+        status = check_limits(request, session)
     if status == wire.STATUS_OK:
         pthread_mutex_lock(&session.lock)
         status = enter_session(request, worker, session)
@@ -309,7 +313,7 @@ cdef class PublishedSession:
 
     cdef Session* session
 
-    def __cinit__(self, bytes id not None, ClientRef client not None, limits):
+    def __cinit__(self, bytes id not None, ClientRef client not None, limits, uint32_t xprtsec):
         if len(id) != wire.NFS_SESSION_ID_BYTES:
             raise ValueError("wrong length of session id")
         cdef Session* session = <Session*>calloc(1, sizeof(Session))
@@ -317,7 +321,7 @@ cdef class PublishedSession:
             free(session)
             raise MemoryError
         memcpy(session.id, <char*>id, wire.NFS_SESSION_ID_BYTES)
-        session.client = hold_client(client.client)
+        session.client, session.xprtsec = hold_client(client.client), xprtsec
         session.max_request = min(limits.max_request, MAX_REQUEST)
         session.max_response = min(limits.max_response, MAX_RESPONSE)
         session.max_cached_response = min(limits.max_cached_response, session.max_response, MAX_CACHED_RESPONSE)

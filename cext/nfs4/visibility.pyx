@@ -1,6 +1,6 @@
 """What a client sees of the pseudo file system and at an export's junctions.
 
-That depends on its address, not on its port or its flavour (RFC 8881 section 7.8).
+That depends on its address and its transport security, not on its port or its flavour (RFC 8881 section 7.8).
 """
 
 from libc.stdint cimport int64_t, uint32_t
@@ -13,7 +13,7 @@ from fusionpy._native.support.atomics cimport atomic_get, atomic_note
 from fusionpy._native.support.linux cimport NANOSECONDS, monotonic_now
 from fusionpy._native.support.outcomes cimport blocked
 from fusionpy._native.vfs.exports cimport end_of, root_of
-from fusionpy._native.vfs.rules cimport Rule, find_rule, undecided
+from fusionpy._native.vfs.rules cimport Rule, find_rule, is_visible, undecided
 
 # Linux begins a mount with PUTROOTFH, and has walked its path within this time.
 cdef int64_t MOUNT_TIME = 2 * <int64_t>NANOSECONDS
@@ -23,7 +23,7 @@ cdef Sight sight_of_export(const Request* request, const Export* export) noexcep
     cdef const Rule* rule = NULL if export == NULL else find_rule(export.rules, request.connection.peer.address)
     if rule == &undecided:
         return UNDECIDED
-    return EXPORT_ROOT if rule != NULL and rule.options_count else NOTHING
+    return EXPORT_ROOT if is_visible(rule, request.connection.peer.xprtsec) else NOTHING
 
 
 cdef Sight sight_of(const Request* request, const Node* node) noexcept nogil:
@@ -54,7 +54,7 @@ cdef const Export* export_behind(const Node* hidden) noexcept nogil:
 
 
 cdef inline void note(const Request* request, uint32_t cause, const Node* node) noexcept nogil:
-    note_refused(request.connection.peer.address, cause, node.id, 0, Bytes(NULL, 0))
+    note_refused(request.connection.peer.address, cause, node.id, request.connection.peer.xprtsec, Bytes(NULL, 0))
 
 
 cdef int reach_node(Request* request, Node* node, Filehandle* found) noexcept nogil:

@@ -1,6 +1,6 @@
 """ONC RPC (RFC 5531): checks a call's header and credential, and starts its reply."""
 
-from libc.stdint cimport UINT32_MAX, uint32_t
+from libc.stdint cimport UINT32_MAX
 from libc.stdlib cimport calloc
 from libc.string cimport memcpy
 
@@ -13,7 +13,9 @@ from fusionpy._native.rpc.security cimport (
     AUTHENTIC, DENIED, DISCARDED, PROTECTED, REPLY_STATUS_AT, WANTS_CONTEXT, Verdict, authenticate_gss, begin_results,
     deny, is_for_copy_pool, protect_results, unprotect_arguments,
 )
-from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, get_opaque, get32, put32, remaining, rewind
+from fusionpy._native.support.cursor cimport (
+    Bytes, Cursor, cursor_over, get_opaque, get32, put_opaque, put32, remaining, rewind,
+)
 from fusionpy._native.support.jobs cimport COPY_POOL, FRONT_END, PROTOCOL_THREAD, Job, push
 from fusionpy._native.support.poison cimport poison
 from fusionpy._native.vfs.credentials cimport ANONYMOUS, Credential
@@ -29,10 +31,10 @@ cdef void serve_compound_with(Procedure procedure) noexcept:
     run_compound = procedure
 
 
-cdef void tell_front_end(Connection* connection, const uint8_t* data, size_t length) noexcept nogil:
+cdef void tell_front_end(Connection* connection, uint32_t event, const uint8_t* data, size_t length) noexcept nogil:
     cdef Message* message = <Message*>calloc(1, sizeof(Message) + length)
     if message != NULL:
-        message.connection_id = connection.id
+        message.connection_id, message.event = connection.id, event
         message.length = length
         if length:
             memcpy(message + 1, data, length)
@@ -47,7 +49,7 @@ cdef bint take_callback_reply(Connection* connection, const uint8_t* data, size_
         return False
     if connection.callbacks_unanswered:
         connection.callbacks_unanswered -= 1
-        tell_front_end(connection, data, length)
+        tell_front_end(connection, wire.CONNECTION_EVENT_CALLBACK_REPLY, data, length)
     return True
 
 
@@ -70,10 +72,30 @@ cdef bint read_credential(uint32_t flavor, Bytes body, Credential* claimed) noex
     return not fields.failed
 
 
+cdef Verdict answer_tls_probe(Request* request, uint32_t procedure, Bytes credential) noexcept nogil:
+    """RFC 9289 section 4.1. No call that came in the clear may still be running when TLS begins."""
+    cdef Connection* connection = request.connection
+    cdef uint32_t verifier_flavor = get32(&request.call)
+    get_opaque(&request.call, 0)
+    if procedure != wire.NFS_NULL or credential.length or connection.peer.xprtsec or connection.requests > 1:
+        return deny(request, wire.AUTH_ERROR_BAD_CREDENTIAL)
+    if request.call.failed or verifier_flavor != wire.FLAVOR_NONE:
+        return deny(request, wire.AUTH_ERROR_BAD_VERIFIER)
+    if connection.transport.start_tls == NULL or not connection.transport.start_tls(connection):
+        note_refused(connection.peer.address, wire.REFUSAL_CAUSE_NO_TLS, 0, connection.peer.is_rdma, Bytes(NULL, 0))
+        return deny(request, wire.AUTH_ERROR_BAD_CREDENTIAL)
+    put32(&request.reply, wire.RPC_ACCEPTED)
+    put32(&request.reply, wire.FLAVOR_NONE)
+    put_opaque(&request.reply, <const char*>b"STARTTLS", 8)
+    return AUTHENTIC
+
+
 cdef Verdict authenticate(Request* request, uint32_t procedure) noexcept nogil:
     """The one place for a security flavour: it reads the credential and writes the reply's verifier."""
     cdef uint32_t flavor = get32(&request.call)
     cdef Bytes body = get_opaque(&request.call, wire.RPC_MAX_AUTH_BYTES)
+    if flavor == wire.FLAVOR_TLS and not request.call.failed:
+        return answer_tls_probe(request, procedure, body)
     if request.call.failed or not read_credential(flavor, body, &request.claimed):
         return deny(request, wire.AUTH_ERROR_BAD_CREDENTIAL)
     if flavor == wire.FLAVOR_GSS:

@@ -132,6 +132,8 @@ cdef struct Transport:
     void (*give_way)(Connection*) noexcept nogil
     # Let go of the network and of the requests that the transport holds.
     void (*stop)(Connection*) noexcept nogil
+    # Return whether TLS follows the reply to the call in hand. NULL if it never can.
+    bint (*start_tls)(Connection*) noexcept nogil
     bint can_splice
 
 # Take what has arrived, and return whether there was any. After the last time, the descriptor must report more.
@@ -143,6 +145,8 @@ cdef struct Peer:
     # Of a TCP connection.
     uint32_t port
     bint is_rdma
+    # A wire.XPRTSEC. It changes only while the connection has no call.
+    uint32_t xprtsec
 
 # The first member of each transport's own structure. It is freed after its last request.
 cdef struct Connection:
@@ -151,6 +155,8 @@ cdef struct Connection:
     ProtocolThread* thread
     uint64_t id
     Peer peer
+    # Under mTLS: the subject, issuer and serial number of the client's, a line each.
+    Bytes certificate
     # Its RDMA device, which can send from registered page cache, or NULL.
     const void* device
     Watch* watches[MAX_WATCHES]
@@ -169,6 +175,8 @@ cdef struct Connection:
     int64_t calls_since_review
     int64_t recent_calls
     int idle_seconds
+    # Since the client asked for TLS, counting from 1. It is 0 again once the handshake is done.
+    int handshake_seconds
     bint is_starved
     bint needs_flush
     # A call can get no answer, so the connection ends after its next flush.
@@ -359,9 +367,10 @@ cdef struct Request:
     uint8_t guard_after_call[GUARD_BYTES]
     uint8_t small_reply[SMALL_BUFFER]
 
-# Tells the front end of a callback's reply or, with no bytes after it, of a closed connection.
+# Tells the front end of a wire.CONNECTION_EVENT, whose bytes follow it.
 # Its job has no function. A callback on its way out has the same form.
 cdef struct Message:
     Job job
     uint64_t connection_id
+    uint32_t event
     size_t length

@@ -14,7 +14,7 @@ from fusionpy._native.transport.libverbs cimport ibv_wc_status_str
 from fusionpy._native.transport.queues cimport SEND_WORK_ID
 
 cdef enum:
-    CAUSES = 3
+    CAUSES = 5
     # More than ibv_wc_status has. Any beyond share the last note.
     STATUSES = 32
     NAME_BYTES = 64

@@ -1,5 +1,6 @@
 """What every transport does with a connection: wait on it, pause it and close it."""
 
+cimport wire
 from fusionpy._native.rpc.messages cimport tell_front_end
 from fusionpy._native.rpc.model cimport Request
 from fusionpy._native.rpc.requests cimport free_request
@@ -72,4 +73,4 @@ cdef void close_connection(Connection* connection) noexcept nogil:
     connection.thread.closed_count += 1
     # Brings it off the starved queue.
     connection.thread.has_freed = True
-    tell_front_end(connection, NULL, 0)
+    tell_front_end(connection, wire.CONNECTION_EVENT_CLOSED, NULL, 0)

@@ -351,7 +351,7 @@ cdef void stop(Connection* connection) noexcept nogil:
         rdma.unbuffered = NULL
 
 
-cdef Transport transport = Transport(start, receive, flush, awaits_peer, NULL, stop, False)
+cdef Transport transport = Transport(start, receive, flush, awaits_peer, NULL, stop, NULL, False)
 
 
 cdef RdmaConnection* new_rdma_connection(size_t size, const Fabric* fabric, const char* device_name) except NULL:

@@ -1,4 +1,4 @@
-"""RPC over TCP, with record marking (RFC 5531 section 11)."""
+"""RPC over TCP, with record marking (RFC 5531 section 11), in the clear or under TLS (RFC 9289)."""
 
 from libc cimport errno
 from libc.stdint cimport uint8_t, uint32_t
@@ -19,9 +19,13 @@ from fusionpy._native.support.jobs cimport Job, pop
 from fusionpy._native.support.linux cimport (
     EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT, MSG_DONTWAIT, MSG_MORE, MSG_NOSIGNAL, msghdr, recv, sendmsg,
 )
-from fusionpy._native.transport.closures cimport RECORD_TOO_LONG, turn_out
+from fusionpy._native.transport.closures cimport DATA_BEFORE_HANDSHAKE, RECORD_TOO_LONG, turn_out
 from fusionpy._native.transport.connections cimport close_connection, end_watch, set_watch, starve
 from fusionpy._native.transport.threads cimport assign, new_connection, peer_at
+from fusionpy._native.transport.tls cimport (
+    ESTABLISHED, FAILED, WANTS_TO_WRITE, Handshake, Tls, close_tls, open_tls, receive_plaintext, send_plaintext,
+    shake_hands,
+)
 from fusionpy._native.vfs.pipes cimport send_from_pipe
 
 
@@ -37,13 +41,24 @@ cdef enum:
     LARGE_RECORD = 32 << 10
     READS_PER_TURN = 8
     MAX_PARTS = 192
+    # Encrypting more in one go would keep the thread's other connections waiting.
+    ENCRYPTED_PER_TURN = 1 << 20
 
 cdef uint32_t LAST_FRAGMENT = 0x80000000U
 cdef uint8_t zeros[4]
 
+cdef enum Phase:
+    CLEAR
+    # Nothing is received, and only the reply that says STARTTLS is sent.
+    PROBED
+    SHAKING_HANDS
+    ENCRYPTED
+
 cdef struct TcpConnection:
     Connection connection
     Watch socket
+    Phase phase
+    Tls tls
     # The record being received, and what is left of its current fragment.
     Request* partial
     size_t fragment_left
@@ -67,7 +82,10 @@ cdef struct Record:
 
 
 cdef void update_watch(TcpConnection* tcp) noexcept nogil:
-    cdef uint32_t events = (0 if tcp.connection.is_starved else EPOLLIN) | (EPOLLOUT if tcp.is_blocked else 0)
+    cdef bint can_receive = not (tcp.connection.is_starved or tcp.phase == PROBED)
+    # No event announces what OpenSSL has read ahead, but a socket is nearly always ready for writing.
+    cdef bint wants_turn = tcp.is_blocked or (can_receive and tcp.tls.has_unread)
+    cdef uint32_t events = (EPOLLIN if can_receive else 0) | (EPOLLOUT if wants_turn else 0)
     if not tcp.connection.is_closed and not set_watch(&tcp.socket, events):
         close_connection(&tcp.connection)
 
@@ -131,6 +149,9 @@ cdef void use_staged(TcpConnection* tcp) noexcept nogil:
             tcp.fragment_left -= length
         elif tcp.in_last_fragment:
             end_record(tcp)
+        elif tcp.phase == PROBED and remaining(&tcp.staged):
+            # It would pass for what came under TLS (RFC 9289 section 5.1.1).
+            turn_out(&tcp.connection, DATA_BEFORE_HANDSHAKE)
         elif not begin_fragment(tcp):
             break
     end_batch(&tcp.connection.thread.batch)
@@ -141,6 +162,7 @@ cdef bint read_socket(TcpConnection* tcp) noexcept nogil:
     cdef size_t kept = remaining(&tcp.staged)
     cdef size_t wanted = tcp.fragment_left
     cdef uint8_t* target
+    cdef ssize_t got
     if wanted:
         target = tcp.partial.call.data + tcp.partial.call.at
     else:
@@ -148,7 +170,10 @@ cdef bint read_socket(TcpConnection* tcp) noexcept nogil:
         tcp.staged = cursor_over(tcp.staging, kept)
         target = tcp.staging + kept
         wanted = READ_AHEAD_AFTER_LARGE if tcp.expects_large and kept == 0 else STAGING_BYTES - kept
-    cdef ssize_t got = recv(tcp.socket.descriptor, target, wanted, MSG_DONTWAIT)
+    if tcp.phase == ENCRYPTED:
+        got = receive_plaintext(&tcp.tls, target, wanted)
+    else:
+        got = recv(tcp.socket.descriptor, target, wanted, MSG_DONTWAIT)
     if got <= 0:
         if got == 0 or errno.errno not in (errno.EAGAIN, errno.EINTR):
             close_connection(&tcp.connection)
@@ -167,7 +192,7 @@ cdef void receive(Connection* connection) noexcept nogil:
     cdef bint has_more = True
     use_staged(tcp)
     for _ in range(READS_PER_TURN):
-        if not has_more or connection.is_closed or connection.is_starved:
+        if not has_more or connection.is_closed or connection.is_starved or tcp.phase in (PROBED, SHAKING_HANDS):
             break
         has_more = read_socket(tcp)
         use_staged(tcp)
@@ -213,7 +238,9 @@ cdef ssize_t send_some(TcpConnection* tcp) noexcept nogil:
             break
         skip -= record.spliced
         add_part(&message, &skip, zeros, padded(record.spliced) - record.spliced)
-        job = job.next
+        job = NULL if tcp.phase == PROBED else job.next
+    if tcp.phase == ENCRYPTED and not tcp.tls.is_offloaded:
+        return send_plaintext(&tcp.tls, parts, message.msg_iovlen)
     return sendmsg(tcp.socket.descriptor, &message, flags)
 
 
@@ -228,17 +255,20 @@ cdef void free_sent(TcpConnection* tcp) noexcept nogil:
         tcp.sent -= length
         tcp.connection.idle_seconds = 0
         free_request(<Request*>pop(&tcp.connection.replies))
+        if tcp.phase == PROBED:
+            tcp.phase = SHAKING_HANDS
 
 
 cdef void flush(Connection* connection) noexcept nogil:
     cdef TcpConnection* tcp = <TcpConnection*>connection
     cdef ssize_t sent
-    while connection.replies.first != NULL and not tcp.is_blocked:
+    while connection.replies.first != NULL and not tcp.is_blocked and tcp.phase != SHAKING_HANDS:
         sent = send_some(tcp)
         if sent > 0:
             tcp.sent += sent
             tcp.has_sent = True
             free_sent(tcp)
+            tcp.is_blocked = tcp.phase == ENCRYPTED and sent >= ENCRYPTED_PER_TURN and connection.replies.first != NULL
         elif sent < 0 and errno.errno == errno.EAGAIN:
             tcp.is_blocked = True
         else:
@@ -246,14 +276,37 @@ cdef void flush(Connection* connection) noexcept nogil:
     update_watch(tcp)
 
 
+cdef bint start_tls(Connection* connection) noexcept nogil:
+    cdef TcpConnection* tcp = <TcpConnection*>connection
+    if not open_tls(&tcp.tls, connection, tcp.socket.descriptor):
+        return False
+    tcp.phase, connection.handshake_seconds = PROBED, 1
+    return True
+
+
+cdef void go_on_with_handshake(TcpConnection* tcp) noexcept nogil:
+    cdef Handshake progress = shake_hands(&tcp.tls)
+    tcp.is_blocked = progress == WANTS_TO_WRITE
+    if progress == ESTABLISHED:
+        tcp.phase, tcp.connection.handshake_seconds = ENCRYPTED, 0
+        flush(&tcp.connection)
+    elif progress == FAILED or not set_watch(&tcp.socket, EPOLLOUT if tcp.is_blocked else EPOLLIN):
+        close_connection(&tcp.connection)
+
+
 cdef void on_ready(Connection* connection, uint32_t events) noexcept nogil:
+    cdef TcpConnection* tcp = <TcpConnection*>connection
+    # Even after an error, since a client that gives up may have said why.
+    if tcp.phase == SHAKING_HANDS:
+        go_on_with_handshake(tcp)
+        return
     if events & (EPOLLERR | EPOLLHUP):
         close_connection(connection)
         return
     if events & EPOLLOUT:
-        (<TcpConnection*>connection).is_blocked = False
+        tcp.is_blocked = False
         flush(connection)
-    if events & EPOLLIN:
+    if events & EPOLLIN or tcp.tls.has_unread:
         receive(connection)
 
 
@@ -285,6 +338,7 @@ cdef void give_way(Connection* connection) noexcept nogil:
 cdef void stop(Connection* connection) noexcept nogil:
     cdef TcpConnection* tcp = <TcpConnection*>connection
     end_watch(&tcp.socket)
+    close_tls(&tcp.tls)
     close(tcp.socket.descriptor)
     if tcp.partial != NULL:
         free_request(tcp.partial)
@@ -292,7 +346,7 @@ cdef void stop(Connection* connection) noexcept nogil:
 
 
 cdef msghdr no_message
-cdef Transport transport = Transport(start, receive, flush, awaits_peer, give_way, stop, True)
+cdef Transport transport = Transport(start, receive, flush, awaits_peer, give_way, stop, start_tls, True)
 
 
 def adopt(int descriptor, str address, int port):

@@ -9,6 +9,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 from posix.unistd cimport close
 
+cimport wire
 from fusionpy._native.rpc.model cimport (
     ANY_NODE, BUFFER_POOLS, MAX_IO, SMALL_BUFFER, Message, ProtocolThread, Request, Watch,
 )
@@ -50,6 +51,8 @@ cdef extern from "<signal.h>" nogil:
 
 cdef enum:
     EVENTS_PER_BATCH = 64
+    # A second on the coarse clock too, or an idle thread would miss every other check.
+    IDLE_MILLISECONDS = 1010
 
 cdef ProtocolThread* threads = NULL
 cdef size_t thread_count = 0
@@ -108,7 +111,7 @@ cdef inline int milliseconds_to_wait(const ProtocolThread* thread) noexcept nogi
         return 1
     if thread.is_draining:
         return 10
-    cdef int longest = GIVE_WAY_MILLISECONDS if thread.starved.length else 1000
+    cdef int longest = GIVE_WAY_MILLISECONDS if thread.starved.length else IDLE_MILLISECONDS
     return min(milliseconds_until_due(thread), longest) if thread.paced.length else longest
 
 
@@ -176,7 +179,7 @@ cdef Peer peer_at(str address, int port, bint is_rdma) except *:
     cdef Peer peer
     cdef bytes packed = widened(ipaddress.ip_address(address).packed)
     memcpy(peer.address, <char*>packed, sizeof(peer.address))
-    peer.port, peer.is_rdma = port, is_rdma
+    peer.port, peer.is_rdma, peer.xprtsec = port, is_rdma, wire.XPRTSEC_NONE
     return peer
 
 

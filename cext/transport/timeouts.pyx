@@ -3,7 +3,7 @@
 from fusionpy._native.rpc.model cimport BUFFER_POOLS, Connection, Request
 from fusionpy._native.support.jobs cimport Job
 from fusionpy._native.support.slabs cimport Slab
-from fusionpy._native.transport.closures cimport STALLED, STALLED_WHILE_OTHERS_WAITED, turn_out
+from fusionpy._native.transport.closures cimport STALLED, STALLED_IN_HANDSHAKE, STALLED_WHILE_OTHERS_WAITED, turn_out
 from fusionpy._native.transport.connections cimport close_connection
 from fusionpy._native.vfs.exports cimport served
 
@@ -12,6 +12,8 @@ cdef enum:
     STALL_SECONDS = 60
     # The same, while another connection waits for what it holds.
     CONTESTED_STALL_SECONDS = 5
+    # For a whole TLS handshake. Linux gives up after 10 s too.
+    HANDSHAKE_SECONDS = 10
     # An RDMA client that loses power sends no disconnect. A live client connects again when it needs to.
     SILENT_SECONDS = 360
     # With more than this part of a pool left, whoever waits for it has a share already.
@@ -45,7 +47,11 @@ cdef bint others_are_starved(const Connection* connection) noexcept nogil:
 cdef void check_connection(Connection* connection) noexcept nogil:
     cdef int silence = max(<int>SILENT_SECONDS, 2 * <int>served.lease_seconds)
     connection.idle_seconds += 1
-    if connection.transport.awaits_peer(connection):
+    if connection.handshake_seconds > HANDSHAKE_SECONDS:
+        turn_out(connection, STALLED_IN_HANDSHAKE)
+    elif connection.handshake_seconds:
+        connection.handshake_seconds += 1
+    elif connection.transport.awaits_peer(connection):
         if connection.idle_seconds > STALL_SECONDS:
             turn_out(connection, STALLED)
         elif connection.idle_seconds > CONTESTED_STALL_SECONDS and holds_what_is_scarce(connection):

@@ -10,6 +10,8 @@ cdef struct ExportOptions:
     uint32_t flavor
     bint read_only
     bint needs_privileged_port
+    # The weakest wire.XPRTSEC that will do.
+    uint32_t xprtsec
     Squashing squashing
 
 # An address is two words in network order, with IPv4 mapped. A rule with no options shuts its network out.
@@ -34,5 +36,13 @@ cdef Rules* new_rules(rules) except NULL
 cdef const Rule* find_rule(const Rules* rules, const uint8_t* address) noexcept nogil
 
 
-cdef inline bint is_usable(const ExportOptions* options, bint has_privileged_port) noexcept nogil:
-    return has_privileged_port or not options.needs_privileged_port
+cdef inline bint is_usable(const ExportOptions* options, bint has_privileged_port, uint32_t xprtsec) noexcept nogil:
+    return (has_privileged_port or not options.needs_privileged_port) and xprtsec >= options.xprtsec
+
+
+cdef inline bint is_visible(const Rule* rule, uint32_t xprtsec) noexcept nogil:
+    """Whether a connection with this transport security may know of the export. The rule may be NULL."""
+    for index in range(0 if rule == NULL else rule.options_count):
+        if xprtsec >= rule.options[index].xprtsec:
+            return True
+    return False

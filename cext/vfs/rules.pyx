@@ -47,7 +47,7 @@ cdef fill_rule(Rule* rule, source):
         fill_network(rule, source.network)
     for options in source.options:
         rule.options[rule.options_count] = ExportOptions(
-            options.flavor, options.read_only, options.privileged_port, options.squashing
+            options.flavor, options.read_only, options.privileged_port, options.xprtsec, options.squashing
         )
         rule.options_count += 1
 
@@ -124,7 +124,7 @@ class Undecided(Exception):
     """The name service has not said which rule applies."""
 
 
-def offer(rules, address, bint has_privileged_port):
+def offer(rules, address, bint has_privileged_port, uint32_t xprtsec=wire.XPRTSEC_MTLS):
     """The rule that the server would apply to a client, or None, and those of its options that the client can use.
 
     Raises Undecided.
@@ -141,7 +141,7 @@ def offer(rules, address, bint has_privileged_port):
         return rule, [
             rule.options[index]
             for index in range(found.options_count)
-            if is_usable(&found.options[index], has_privileged_port)
+            if is_usable(&found.options[index], has_privileged_port, xprtsec)
         ]
     finally:
         free(block)
@@ -158,8 +158,8 @@ cdef class RuleSet:
     def __dealloc__(self):
         free(self.rules)
 
-    def offers_to(self, bytes packed_address not None):
+    def offers_to(self, bytes packed_address not None, uint32_t xprtsec):
         """Or may yet do so."""
         cdef bytes address = widened(packed_address)
         cdef const Rule* found = find_rule(self.rules, <const uint8_t*>address)
-        return found == &undecided or (found != NULL and found.options_count != 0)
+        return found == &undecided or is_visible(found, xprtsec)

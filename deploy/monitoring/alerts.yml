@@ -144,6 +144,14 @@ groups:
           summary: "{{ $labels.instance }} cannot look up users"
           description: "Check SSSD or winbind with getent passwd NAME."
 
+      - alert: FusionpyCertificateExpiring
+        expr: fusionpy_tls_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The file tls.{{ $labels.file }} of {{ $labels.instance }} expires within 14 days"
+          description: "TLS mounts then fail at their next connection. Renew it, and run fusionpy reload."
+
       - alert: FusionpyUsageFailing
         expr: fusionpy_usage_failing == 1
         for: 10m

@@ -14,8 +14,8 @@ from fusionpy.xdr.constants import Flavor
 
 logger = unthrottled_logger(__name__)
 
-# A uniquifier may come before the host's name.
-_LINUX_OWNER = re.compile(rb"Linux NFSv4\.\d+ (?:.*/)?([^/]+)", re.DOTALL)
+# The transport security may come first, and a uniquifier before the host's name.
+_LINUX_OWNER = re.compile(rb"(?:m?tls:)?Linux NFSv4\.\d+ (?:.*/)?([^/]+)", re.DOTALL)
 _FLAVORS = (Flavor.NONE, Flavor.SYS, Flavor.KRB5, Flavor.KRB5I, Flavor.KRB5P)
 
 
@@ -49,6 +49,8 @@ def describe_client(view: View, client: Client) -> dict[str, Any]:
         "host": host_of(client.owner),
         "address": client.address,
         "principal": as_text(client.kerberos_name) or None,
+        "xprtsec": client.xprtsec.name.lower(),
+        "certificates": [each._asdict() for each in dict.fromkeys(peer.certificate for peer in peers) if each],
         "state": state,
         "idle_seconds": max(0, round(now - client.renewed_at)),
         "versions": sorted({f"4.{session.backchannel.minor_version}" for session in sessions}),

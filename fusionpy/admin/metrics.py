@@ -45,6 +45,8 @@ _COUNTERS = (
     ("audit_dropped_events", "audit_dropped", "Audit events that were lost."),
     ("snapshots_dropped", "snapshots_dropped", "Snapshots that were deleted because their volume was nearly full."),
     ("kerberos_failures", "gss_failed_setups", "Kerberos tickets that were refused."),
+    ("tls_handshakes", "tls_handshakes", "TLS handshakes that succeeded."),
+    ("tls_failures", "tls_failures", "TLS handshakes and connections that failed."),
 )
 # In the order of the usage history's figures.
 _USER_COUNTERS = (
@@ -100,6 +102,7 @@ class ServerCollector(Collector):
         yield _durations(summary)
         yield from self._network()
         yield from self._snapshots()
+        yield self._expiries()
         yield from _replicas()
         yield from _pools(describe_pools(counters))
         yield from _health((self._last_health() or {}).get("checks", ()))
@@ -135,6 +138,12 @@ class ServerCollector(Collector):
         )
         times = (([as_text(export.path)], progress.last) for export, progress, _ in schedules if progress.last)
         yield _gauge("snapshot_timestamp_seconds", "When its last scheduled snapshot was begun.", "export", times)
+
+    def _expiries(self) -> Metric:
+        credentials = self._view.tls.credentials
+        ends = {each.setting: each.at for each in (credentials.expiries() if credentials else ())}
+        text = "When the first certificate or revocation list expires, in each file of the [tls] table as last loaded."
+        return _gauge("tls_expiry_timestamp_seconds", text, "file", _labelled(ends))
 
     def _network(self) -> Iterator[Metric]:
         listeners = dict.fromkeys(("rdma", "tcp"), 0)

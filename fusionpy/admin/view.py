@@ -12,6 +12,7 @@ from fusionpy.identity.name_service import NameService
 from fusionpy.problems import Problem
 from fusionpy.rpc.admission import Network
 from fusionpy.rpc.listeners import Endpoint, Peer, Transport
+from fusionpy.rpc.tls import TlsSessions
 from fusionpy.smb.samba import Samba
 from fusionpy.snapshots.keeper import Keeper
 from fusionpy.state.clients import ClientTable
@@ -36,6 +37,7 @@ class View:
     admitted: Callable[[], Sequence[Network | str]]
     rdma_problems: Mapping[str, Sequence[str]]
     peers: Mapping[int, Peer]
+    tls: TlsSessions
     name_service: NameService
     clients: ClientTable
     is_recalled: Callable[[StateRef], bool]

@@ -14,7 +14,8 @@ from fusionpy.audit.events import TRANSFER, AuditedFile, Event, Who
 from fusionpy.audit.paths import Paths
 from fusionpy.audit.records import Record, text_of
 from fusionpy.identity.accounts import NO_ID
-from fusionpy.xdr.constants import Access, Flavor, Op, Status
+from fusionpy.rpc.certificates import Identity
+from fusionpy.xdr.constants import Access, Flavor, Op, Status, Xprtsec
 
 _OPERATIONS = {int(op): op.name for op in Op}
 _RESULTS = {int(status): status.name for status in Status}
@@ -36,6 +37,9 @@ def time_of(nanoseconds: int) -> datetime:
 def _origin(flavor: int, packed_address: bytes, client_id: int) -> tuple[str, str, str]:
     address = ipaddress.IPv6Address(packed_address)
     return Flavor(flavor).name.lower(), str(address.ipv4_mapped or address), f"{client_id:016x}"
+
+
+_identity = functools.lru_cache(4096)(Identity.parse)
 
 
 class Describer:
@@ -79,6 +83,10 @@ class Describer:
             record.uid, record.gid = who.uid, who.gid
         if who.principal:
             record.principal = text_of(who.principal)
+        if who.xprtsec:
+            record.xprtsec = Xprtsec(who.xprtsec).name.lower()
+        if who.certificate:
+            record.certificate, record.certificate_issuer, record.certificate_serial = _identity(who.certificate)
         # A principal has an id only once an export has taken the call and the directory has been asked.
         has_claim = who.flavor == Flavor.SYS or (bool(who.principal) and NO_ID not in (who.uid, who.claimed_uid))
         if has_claim and who.claimed_uid != who.uid:

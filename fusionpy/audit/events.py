@@ -20,6 +20,8 @@ class Who(codec.Record, gc=False):
     uid: U32
     gid: U32
     principal: bytes
+    xprtsec: U32
+    certificate: bytes
 
 
 class AuditedFile(codec.Record, gc=False):

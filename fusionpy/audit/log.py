@@ -125,7 +125,9 @@ class AuditLog:
             return lambda root, name, file_id: None
         call.await_record()
         caller = call.caller
-        who = Who(call.client_id, *call.peer, call.flavor, call.claimed_uid, caller.uid, caller.gid, call.principal)
+        address, port = call.peer
+        user = call.flavor, call.claimed_uid, caller.uid, caller.gid, call.principal
+        who = Who(call.client_id, address, port, *user, call.xprtsec, call.certificate)
 
         def note(root: FileRef, name: bytes, file_id: int) -> None:
             export_id, now = root.export_id, time.time_ns()

@@ -51,6 +51,10 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     port: int | None = None
     client: str | None = None
     client_host: str | None = None
+    xprtsec: str | None = None
+    certificate: str | None = None
+    certificate_issuer: str | None = None
+    certificate_serial: str | None = None
 
     export: str | None = None
     path: str | None = None

@@ -14,7 +14,7 @@ _CLIENTS: Columns = {
     "ADDRESS": lambda row: row["address"],
     "NFS": lambda row: ",".join(row["versions"]),
     "CONNECTIONS": lambda row: _connections_text(row),
-    "SECURITY": lambda row: ",".join(row["flavors"]),
+    "SECURITY": lambda row: _security_text(row),
     "STATE": lambda row: row["state"],
     ">IDLE": lambda row: duration_text(row["idle_seconds"]),
     ">OPENS": lambda row: row["opens"],
@@ -27,6 +27,7 @@ _SMB_CLIENTS: Columns = {
     ">CONNECTED": lambda row: duration_text(row["connected_seconds"]),
     "SHARES": lambda row: ", ".join(row["shares"]),
 }
+_CERTIFICATE: Columns = {"CERTIFICATE": lambda row: "; ".join(each["subject"] for each in row.get("certificates", ()))}
 
 
 @click.command()
@@ -35,7 +36,9 @@ def clients(state_dir: str | None, as_json: bool) -> int:
     """List the clients, with their transports, cards and security."""
 
     def lines_of(answers: list[Answer]) -> list[str]:
-        kinds = ((_CLIENTS, rows_of(answers, "clients")), (_SMB_CLIENTS, rows_of(answers, "smb_clients")))
+        by_nfs = rows_of(answers, "clients")
+        nfs_columns = {**_CLIENTS, **_CERTIFICATE} if any(row.get("certificates") for row in by_nfs) else _CLIENTS
+        kinds = ((nfs_columns, by_nfs), (_SMB_CLIENTS, rows_of(answers, "smb_clients")))
         lines = [line for columns, rows in kinds if rows for line in ("", *table(columns, rows))]
         return lines[1:] or ["There are no clients."]
 
@@ -68,6 +71,11 @@ def _connections_text(row: Row) -> str:
         card = connection.get("device") or connection.get("server_address")
         counts[connection["transport"] + (f" ({card})" if card else "")] += connection["count"]
     return ", ".join(f"{count} {kind}" for kind, count in counts.items()) or "none"
+
+
+def _security_text(row: Row) -> str:
+    xprtsec = row.get("xprtsec", "none")
+    return ",".join(row["flavors"] + ([] if xprtsec == "none" else [xprtsec]))
 
 
 def _eviction_text(row: Row) -> str:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import click
 from fusionpy.cli import node
 from fusionpy.cli.control import NoServer, ask
 from fusionpy.cli.paths import absolute
-from fusionpy.config.server import DEFAULT_STATE_DIR
+from fusionpy.config.server import DEFAULT_STATE_DIR, NFS_PORT
 from fusionpy.doctor.findings import Finding, Verdict
 from fusionpy.errors import printable
 
@@ -25,20 +26,39 @@ _COLOURS = {
 _INDENT = 2 + max(map(len, Verdict)) + 2
 
 
+def _server(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    try:
+        place = urllib.parse.urlsplit(f"//{text}")
+        if place.hostname and not place.path:
+            return place.hostname, place.port or NFS_PORT
+    except ValueError:
+        pass
+    raise click.BadParameter(f"'{text}' is not a host; write it as nas.example.org, 192.0.2.10:2049 or [2001:db8::1]")
+
+
 @click.command()
 @click.option("--mount", metavar="PATH", help="On a client: examine the NFS mount that holds PATH.")
+@click.option("--tls", metavar="HOST[:PORT]", callback=_server, help="On a client: try TLS with this server.")
 @click.option("--state-dir", metavar="DIR", help="Examine only the server with this state directory.")
 @click.option("--config", "config_file", metavar="FILE", help="Examine what this file names; no server need run.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def doctor(mount: str | None, state_dir: str | None, config_file: str | None, as_json: bool) -> int:
+def doctor(
+    mount: str | None, tls: tuple[str, int] | None, state_dir: str | None, config_file: str | None, as_json: bool
+) -> int:
     """Find what keeps this host, or a mount, from working well, and say how to mend it.
 
     This changes nothing. The exit status is 1 if there is a problem; warnings do not count.
     """
-    from fusionpy.doctor.examinations import examine_mount, examine_server
+    from fusionpy.doctor.examinations import examine_mount, examine_server, examine_tls
     from fusionpy.doctor.host import Host
 
-    if mount is None:
+    if tls is not None:
+        if (mount, state_dir, config_file) != (None, None, None):
+            raise click.UsageError("--tls goes with no other option but --json")
+        findings = examine_tls(Host(), *tls)
+    elif mount is None:
         file = None if config_file is None else Path(absolute("--config", config_file))
         findings = list(examine_server(Host(), _state_dirs(state_dir, file), file, _ask_for_facts))
     elif (state_dir, config_file) == (None, None):

@@ -11,13 +11,13 @@ from fusionpy.cli.control import ask, state_dir_option
 from fusionpy.cli.paths import absolute
 from fusionpy.config import Config, load_config
 from fusionpy.config.checks import normal_path
-from fusionpy.config.exports import FLAVORS
+from fusionpy.config.exports import FLAVORS, XPRTSEC_MODES
 from fusionpy.errors import printable
 from fusionpy.exports import explaining
 from fusionpy.identity.accounts import IdentityError
 from fusionpy.rpc.admission import Address, parse_address
 from fusionpy.server import preflight
-from fusionpy.xdr.constants import Flavor
+from fusionpy.xdr.constants import Flavor, Xprtsec
 
 
 def _address(context: click.Context, parameter: click.Parameter, text: str | None) -> Address | None:
@@ -32,6 +32,7 @@ def _address(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.argument("path")
 @click.option("--client", metavar="ADDRESS", callback=_address, help="The client's IP address.")
 @click.option("--sec", type=click.Choice(FLAVORS), help="The mount's flavour.  [default: the first that is offered]")
+@click.option("--xprtsec", type=click.Choice(XPRTSEC_MODES), default="none", help="The mount's TLS.  [default: none]")
 @click.option("--unprivileged-port", is_flag=True, help="The client uses a TCP port from 1024 up, as with noresvport.")
 @click.option("--config", "config_file", metavar="FILE", help="Use these settings, not those of the running server.")
 @state_dir_option
@@ -40,6 +41,7 @@ def explain(
     path: str,
     client: Address | None,
     sec: str | None,
+    xprtsec: str,
     unprivileged_port: bool,
     config_file: str | None,
     state_dir: str,
@@ -50,7 +52,9 @@ def explain(
     """
     path = normal_path("PATH", absolute("PATH", path))
     flavor = None if sec is None else Flavor[sec.upper()]
-    question = explaining.Question(user, PurePosixPath(path), client, flavor, not unprivileged_port)
+    question = explaining.Question(
+        user, PurePosixPath(path), client, flavor, not unprivileged_port, Xprtsec[xprtsec.upper()]
+    )
     config = _settings(config_file, state_dir)
     preflight.check_capabilities()
     try:

@@ -1,7 +1,7 @@
 """The [[export]] tables, and their [[export.client]] rules."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -22,12 +22,15 @@ from fusionpy.config.checks import (
 from fusionpy.config.clients import normal_clients
 from fusionpy.config.smb import READ_ONLY_SUFFIX, check_share_name, share_name
 from fusionpy.config.snapshots import Schedule
+from fusionpy.config.tls import Tls
 from fusionpy.config.units import parse_space
 from fusionpy.errors import Setting
 
 # The strongest first.
 KERBEROS_FLAVORS = ("krb5p", "krb5i", "krb5")
 FLAVORS = (*KERBEROS_FLAVORS, "sys", "none")
+# The weakest first.
+XPRTSEC_MODES = ("none", "tls", "mtls")
 NOBODY = 65534
 # The next means "no id" to the kernel.
 LARGEST_ID = 2**32 - 2
@@ -46,6 +49,7 @@ class ClientRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     security: tuple[str, ...] | None = None
     privileged_port: bool | None = None
     cross_mounts: bool | None = None
+    xprtsec: str | None = None
 
     def __post_init__(self) -> None:
         force_setattr(self, "networks", normal_clients("export.client.networks", self.networks))
@@ -86,6 +90,7 @@ class Export(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"c
     snapshots: Schedule | None = None
     home_skeleton: bool | str = True
     smb: bool | str = False
+    xprtsec: str = "none"
 
     def __post_init__(self) -> None:
         force_setattr(self, "path", normal_path("export.path", self.path))
@@ -127,6 +132,8 @@ def _checked_setting(table: str, name: str, value: object) -> object:
     key = f"{table}.{name}"
     if name.startswith("anonymous_"):
         check_number(key, value, 0, LARGEST_ID)
+    elif name == "xprtsec":
+        check_choice(key, value, XPRTSEC_MODES)
     elif name != "security":
         check_flag(key, value)
     elif value is not None:
@@ -189,14 +196,24 @@ def refuse_equal_share_names(exports: Sequence[Export]) -> None:
                 )
 
 
+def _uses_of(name: str, exports: Sequence[Export]) -> Iterator[tuple[str, Any, str, Setting]]:
+    """A setting in each export and rule: the export's path, the value, its key and its place."""
+    for index, export in enumerate(exports):
+        yield export.path, getattr(export, name), f"export.{name}", ("export", index, name)
+        for number, rule in enumerate(export.clients or ()):
+            yield export.path, getattr(rule, name), f"export.client.{name}", ("export", index, "client", number, name)
+
+
 def refuse_kerberos_flavors(exports: Sequence[Export]) -> None:
     """For a server that has no [kerberos] table."""
-    for index, export in enumerate(exports):
-        rules = ((("client", number), rule.security) for number, rule in enumerate(export.clients or ()))
-        for place, security in (((), export.security), *rules):
-            if named := [flavor for flavor in security or () if flavor in KERBEROS_FLAVORS]:
-                raise refusal(
-                    "export.client.security" if place else "export.security",
-                    f"{export.path} names {named[0]}; add a [kerberos] table",
-                    ("export", index, *place, "security"),
-                )
+    for path, security, key, setting in _uses_of("security", exports):
+        if named := [flavor for flavor in security or () if flavor in KERBEROS_FLAVORS]:
+            raise refusal(key, f"{path} names {named[0]}; add a [kerberos] table", setting)
+
+
+def refuse_unoffered_xprtsec(exports: Sequence[Export], tls: Tls | None) -> None:
+    for path, mode, key, setting in _uses_of("xprtsec", exports):
+        if mode in ("tls", "mtls") and tls is None:
+            raise refusal(key, f"{path} requires {mode}; add a [tls] table", setting)
+        if mode == "mtls" and tls and tls.authority is None:
+            raise refusal(key, f"{path} requires mtls; add authority to the [tls] table", setting)

@@ -49,7 +49,6 @@ _ADVICE = {
         " serves the other mounts inside it": "nohide hide",
         'for fsid=0 write pseudo_path = "/" in the export; any other fsid is not needed': "fsid",
         "write a [[referral]] table, with path and address": "refer",
-        'there is no TLS; to encrypt, write security = ["krb5p"]': "xprtsec",
         "write root_squash = false to squash nobody, or all_squash = true to squash everybody": "squash no_squash",
         "write read_only = true or false": "access access_type",
         "each option is a key of its own; `fusionpy config import` converts an exports file": "options",

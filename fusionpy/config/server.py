@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr
 from fusionpy.config.audit import Audit
 from fusionpy.config.checks import check_flag, check_number, check_table, items, normal_path, parse_entries, refusal
 from fusionpy.config.clients import normal_clients
-from fusionpy.config.exports import Export, refuse_equal_share_names, refuse_kerberos_flavors
+from fusionpy.config.exports import Export, refuse_equal_share_names, refuse_kerberos_flavors, refuse_unoffered_xprtsec
 from fusionpy.config.identity import Identity
 from fusionpy.config.kerberos import Kerberos
 from fusionpy.config.limits import Limit, distinct_limits
@@ -17,9 +17,11 @@ from fusionpy.config.log import Log
 from fusionpy.config.pseudo_paths import pseudo_paths
 from fusionpy.config.referrals import Referral, foreign_referrals
 from fusionpy.config.smb import Smb
+from fusionpy.config.tls import Tls
 from fusionpy.config.units import Seconds, parse_seconds, parse_space
 
 DEFAULT_STATE_DIR = "/var/lib/fusionpy"
+NFS_PORT = 2049
 MAX_PORT = 65535
 MAX_LEASE_SECONDS = 3600
 MAX_THREADS = 1024
@@ -76,7 +78,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_TA
     exports: tuple[Export, ...]
     bind: tuple[str, ...] = ("127.0.0.1",)
     allow: tuple[str, ...] | None = None
-    port: int = 2049
+    port: int = NFS_PORT
     rdma_port: int = 20049
     require_rdma: bool = False
     soft_fabric_port: int | None = None
@@ -93,6 +95,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_TA
     grace: Seconds | None = None
     hot_memory: int | str | None = None
     smb: Smb = msgspec.field(default_factory=Smb)
+    tls: Tls | None = None
 
     def __post_init__(self) -> None:
         force_setattr(self, "exports", items("export", self.exports, Export))
@@ -119,6 +122,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=_TA
             check_table("kerberos", self.kerberos, Kerberos)
         else:
             refuse_kerberos_flavors(self.exports)
+        if self.tls is not None:
+            check_table("tls", self.tls, Tls)
+        refuse_unoffered_xprtsec(self.exports, self.tls)
         check_table("identity", self.identity, Identity)
         check_table("audit", self.audit, Audit)
         check_table("log", self.log, Log)

@@ -48,6 +48,8 @@ def _check_transport(
     text = f"{mount.source} is NFS {nfs.options['vers']} over {' and '.join(sorted(nfs.transports)).upper()}"
     if nfs.transports == {"rdma"}:
         return check.ok(text)
+    if nfs.xprtsec:
+        return check.ok(f"{text} with xprtsec={nfs.xprtsec}, which RDMA cannot have")
     protocol = "rdma6" if mount.source.startswith("[") else "rdma"
     again = command("mount", "-t", "nfs", "-o", f"proto={protocol},port=20049", mount.source, mount.mount_point)
     if not has_card:
@@ -61,6 +63,8 @@ def _check_transport(
 
 
 def _check_placement(check: Check, mount: mounts.Entry, nfs: mounts.Nfs) -> Finding:
+    if nfs.xprtsec:
+        return check.note("there is no direct placement under TLS", "if the network is trusted, mount over RDMA")
     if nfs.transports != {"rdma"}:
         return check.warning("there is no direct placement: over TCP the client copies all data", "mount over RDMA")
     if not can_place_directly(nfs):

@@ -10,6 +10,7 @@ from pathlib import Path
 from fusionpy import mounts
 from fusionpy._native.transport import verbs_devices
 from fusionpy.config import Config, Export, Threads
+from fusionpy.config.server import NFS_PORT
 from fusionpy.doctor import (
     cards,
     client,
@@ -23,6 +24,8 @@ from fusionpy.doctor import (
     queue_pairs,
     servers,
     smb,
+    tls,
+    tls_client,
     volumes,
 )
 from fusionpy.doctor.findings import Check, Finding
@@ -92,6 +95,11 @@ def examine_server(
         yield Check("keytab.key", "Kerberos").ok("it is off, so no keytab is needed")
     for config in filter(is_wanted, survey.configs):
         yield from _Group(Check("smb.users", "SMB"), functools.partial(smb.examine, config)).findings()
+    loaded = {facts.config.tls: facts.tls_digest for facts in survey.running.values()}
+    for config in survey.configs:
+        if config.tls:
+            examine = functools.partial(tls.examine, host, config, config.tls, loaded.get(config.tls))
+            yield from _Group(Check("tls.files", f"certificate {config.tls.certificate}"), examine).findings()
     yield from fencing.findings()
 
 
@@ -169,6 +177,11 @@ def examine_mount(host: Host, path: str) -> Iterator[Finding]:
         yield from _examine_nfs(host, mount)
 
 
+def examine_tls(host: Host, server: str, port: int, shows_certificate: bool = True) -> list[Finding]:
+    examine = functools.partial(tls_client.examine, host, server, port, shows_certificate)
+    return _Group(Check("tls.handshake", f"TLS to {server}"), examine).findings()
+
+
 def _examine_nfs(host: Host, mount: mounts.Entry) -> Iterator[Finding]:
     try:
         nfs = mounts.parse_nfs(mount.mount_point, mounts.read_table("mountstats"))
@@ -178,7 +191,10 @@ def _examine_nfs(host: Host, mount: mounts.Entry) -> Iterator[Finding]:
         return
     has_card = bool(cards.cards_of(host))
     yield from client.examine(host, mount, nfs, mounts.read_entries(), has_card)
-    if has_card:
+    if xprtsec := nfs.xprtsec:
+        server, port = mount.source.partition(":/")[0].strip("[]"), int(nfs.options.get("port", 0)) or NFS_PORT
+        yield from examine_tls(host, server, port, shows_certificate=xprtsec == "mtls")
+    elif has_card:
         yield from _examine_cards(host).findings()
     direct = client.can_place_directly(nfs)
     yield from _Group(Check("gds.gpu", "GPUDirect Storage"), lambda: gpudirect.examine(host, direct)).findings()

@@ -20,7 +20,7 @@ from fusionpy.identity.known_principals import KnownPrincipals
 from fusionpy.rpc.admission import Address, Admission
 from fusionpy.vfs.layout import ServedExport, lay_out, mount_point_of
 from fusionpy.vfs.rules import ExportOptions
-from fusionpy.xdr.constants import Flavor, Rpc
+from fusionpy.xdr.constants import Flavor, Rpc, Xprtsec
 
 _KERBEROS = (Flavor.KRB5, Flavor.KRB5I, Flavor.KRB5P)
 _ANONYMOUS = Account("", NO_ID, NO_ID, ())
@@ -36,6 +36,7 @@ class Question:
     # None stands for the first that is offered.
     flavor: Flavor | None = None
     has_privileged_port: bool = True
+    xprtsec: Xprtsec = Xprtsec.NONE
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,8 +106,14 @@ def _offered_options(
     if question.client is not None and not Admission(config.bind, config.allow).admits(str(question.client)):
         source = "allow" if config.allow else "the bound addresses' networks, and allow is not set"
         raise _Denied(f"{question.client} may not connect: it is outside {source}")
+    if question.xprtsec and config.tls is None:
+        raise _Denied("the server has no [tls] table")
+    if question.xprtsec is Xprtsec.MTLS and config.tls and config.tls.authority is None:
+        raise _Denied("the [tls] table has no authority, so no client's certificate is trusted")
     try:
-        rule, offered = offer(export.rules, question.client or _ANY_ADDRESS, question.has_privileged_port)
+        rule, offered = offer(
+            export.rules, question.client or _ANY_ADDRESS, question.has_privileged_port, question.xprtsec
+        )
     except Undecided:
         raise _Denied(f"the name service does not say which rule holds {question.client}") from None
     if rule is None:
@@ -117,8 +124,10 @@ def _offered_options(
         raise _Denied(f"the rule of {export.origin} does not have cross_mounts = true, so the mount looks empty")
     if not rule.options:
         raise _Denied("the rule has deny = true, so the export is hidden")
-    barred = [options.flavor for options in rule.options if options not in offered]
-    if not offered or question.flavor in barred:
+    barred = [options for options in rule.options if options not in offered]
+    if wanted := [options for options in barred if options.flavor == question.flavor] or ([] if offered else barred):
+        if (needed := min(options.xprtsec for options in wanted)) > question.xprtsec:
+            raise _Denied(f"the rule needs a TCP mount with xprtsec={needed.name.lower()}; ask again with --xprtsec")
         raise _Denied("privileged_port is on, so the rule needs a TCP port below 1024")
     return offered
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 
 from fusionpy.rpc.admission import Network, holds
 from fusionpy.vfs.rules import ExportOptions, Rule
-from fusionpy.xdr.constants import Flavor
+from fusionpy.xdr.constants import Flavor, Xprtsec
 
 
 class Access(TypedDict):
@@ -18,12 +18,14 @@ class Access(TypedDict):
     root_squash: bool
     all_squash: bool
     privileged_port: bool
+    xprtsec: str
 
 
 class _Rights(NamedTuple):
     read_only: bool = True
     root_squash: bool = True
     all_squash: bool = False
+    xprtsec: Xprtsec = Xprtsec.NONE
 
 
 def access_to(rules: Sequence[Rule], admitted: Sequence[Network | str]) -> list[Access]:
@@ -41,6 +43,7 @@ def access_to(rules: Sequence[Rule], admitted: Sequence[Network | str]) -> list[
             root_squash=rights.root_squash,
             all_squash=rights.all_squash,
             privileged_port=needs_port,
+            xprtsec=rights.xprtsec.name.lower(),
         )
         for (rights, flavors, needs_port), networks in networks_by_options.items()
     ]
@@ -54,6 +57,11 @@ def access_lines(entries: Sequence[Access]) -> list[str]:
 
 def is_open_to_any(entries: Sequence[Access]) -> bool:
     return any(entry["security"] for entry in entries)
+
+
+def weakest_xprtsec(entries: Sequence[Access]) -> Xprtsec:
+    """Of an export that is open to any."""
+    return min(Xprtsec[entry["xprtsec"].upper()] for entry in entries if entry["security"])
 
 
 def _rules_in_force(rules: Sequence[Rule], admitted: Sequence[Network | str]) -> dict[Network | str, Rule]:
@@ -75,7 +83,8 @@ def _rules_in_force(rules: Sequence[Rule], admitted: Sequence[Network | str]) ->
 def _by_rights(offered: Sequence[ExportOptions]) -> Iterator[tuple[_Rights, list[ExportOptions]]]:
     groups: defaultdict[_Rights, list[ExportOptions]] = defaultdict(list)
     for options in offered:
-        groups[_Rights(options.read_only, options.squashing["root"], options.squashing["all"])].append(options)
+        rights = _Rights(options.read_only, options.squashing["root"], options.squashing["all"], options.xprtsec)
+        groups[rights].append(options)
     yield from groups.items() or [(_Rights(), [])]
 
 
@@ -83,6 +92,9 @@ def _options_text(entry: Access) -> str:
     if not entry["security"]:
         return "denied"
     parts = ["read-only" if entry["read_only"] else "read-write", f"sec={':'.join(entry['security'])}"]
+    # A server that has not been restarted since an upgrade does not say.
+    if entry.get("xprtsec", "none") != "none":
+        parts.append(f"xprtsec={entry['xprtsec']}")
     if entry["all_squash"]:
         parts.append("everyone anonymous")
     elif not entry["root_squash"]:

@@ -36,8 +36,8 @@ class FrontEnd:
     So until its first await it cannot use `asyncio.timeout` or anything else that needs the current task.
     """
 
-    def __init__(self, service: Service, on_message: Callable[[int, bytes], None]) -> None:
-        """`on_message` gets a connection's id and a callback's reply, or no bytes once it has closed."""
+    def __init__(self, service: Service, on_message: Callable[[int, int, bytes], None]) -> None:
+        """`on_message` gets a connection's id, a ConnectionEvent and that one's bytes."""
         self._service = service
         self._on_message = on_message
         self._waiting: set[asyncio.Task[None]] = set()
@@ -57,10 +57,10 @@ class FrontEnd:
                 self._deliver(*arrival)
         calls.send_back()
 
-    def _deliver(self, connection_id: int, message: bytes) -> None:
+    def _deliver(self, connection_id: int, event: int, message: bytes) -> None:
         # The rest of the batch must still be answered.
         try:
-            self._on_message(connection_id, message)
+            self._on_message(connection_id, event, message)
         except Exception:
             logger.exception("a message about a connection could not be handled")
 

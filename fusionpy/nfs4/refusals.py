@@ -15,7 +15,7 @@ from fusionpy.logs import throttled_logger
 from fusionpy.rpc.admission import Address
 from fusionpy.vfs.layout import ServedExport, mount_point_of
 from fusionpy.vfs.tree import Served
-from fusionpy.xdr.constants import Flavor, RefusalCause
+from fusionpy.xdr.constants import Flavor, RefusalCause, Xprtsec
 
 logger = throttled_logger(__name__)
 
@@ -77,18 +77,47 @@ def _report_flavor(served: Served, refusal: _Refusal) -> None:
 
 def _report_hidden(served: Served, refusal: _Refusal) -> None:
     client, path = refusal.client, _shown(refusal.path)
-    behind = [export.path for export in served.roots if export.pseudo.is_relative_to(refusal.path)]
+    behind = [export for export in served.roots if export.pseudo.is_relative_to(refusal.path)]
     awaited = [export for pseudo, export in served.awaited.items() if pseudo.is_relative_to(refusal.path)]
-    if behind:
+    needs = {each.pseudo: _xprtsec_needed(each, refusal) for each in behind}
+    if needed := [(path, xprtsec) for path, xprtsec in needs.items() if xprtsec]:
+        _warn_of_xprtsec(client, *needed[0])
+    elif behind:
         logger.warning(
             "refused %s on %s, since no rule of %s admits it; add it to the networks of a rule, and reload",
-            *(client, path, _listed(behind)),
+            *(client, path, _listed([export.path for export in behind])),
         )
     for export in awaited[:_MOST_PATHS]:
         logger.warning(
             "refused %s on %s, since mount_point keeps %s from being served; mount %s",
             *(client, path, _shown(export.path), _shown(mount_point_of(export))),
         )
+
+
+def _xprtsec_needed(export: ServedExport, refusal: _Refusal) -> Xprtsec | None:
+    """The weakest under which the client would get more than under its own, which is the detail."""
+    try:
+        offered = offer(export.rules, refusal.address, True)[1]
+    except Undecided:
+        return None
+    return min((options.xprtsec for options in offered if options.xprtsec > refusal.detail), default=None)
+
+
+def _report_xprtsec(served: Served, refusal: _Refusal) -> None:
+    if (export := _export_at(served, refusal.path)) and (needed := _xprtsec_needed(export, refusal)):
+        _warn_of_xprtsec(refusal.client, refusal.path, needed)
+
+
+def _warn_of_xprtsec(client: str, path: PurePosixPath, needed: Xprtsec) -> None:
+    mode = needed.name.lower()
+    logger.warning(
+        "refused %s on %s, which requires %s; mount with proto=tcp,xprtsec=%s", client, _shown(path), mode, mode
+    )
+
+
+def _report_no_tls(served: Served, refusal: _Refusal) -> None:
+    remedy = "RDMA has none, so mount with proto=tcp" if refusal.detail else "add a [tls] table, and reload"
+    logger.warning("refused %s, which asks for TLS; %s", refusal.client, remedy)
 
 
 def _report_undecided(served: Served, refusal: _Refusal) -> None:
@@ -159,4 +188,6 @@ _REPORTERS: dict[int, Callable[[Served, _Refusal], None]] = {
     RefusalCause.UNSERVED_MOUNT: _report_unserved_mount,
     RefusalCause.VERSION: _report_version,
     RefusalCause.MINOR_VERSION: _report_minor_version,
+    RefusalCause.XPRTSEC: _report_xprtsec,
+    RefusalCause.NO_TLS: _report_no_tls,
 }

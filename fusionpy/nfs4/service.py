@@ -14,6 +14,7 @@ from fusionpy.nfs4.trunking import Trunking
 from fusionpy.nfs4.unlinked import UnlinkedFiles
 from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
+from fusionpy.rpc.tls import TlsSessions
 from fusionpy.snapshots.keeper import Keeper
 from fusionpy.state.clients import Client, ClientTable
 from fusionpy.state.grace import Grace
@@ -41,6 +42,7 @@ class Service:
     trunking: Trunking
     # None without [kerberos].
     authenticator: Authenticator | None
+    tls: TlsSessions
     grace: Grace
     records: RecoveryRecords
     summaries: Summaries

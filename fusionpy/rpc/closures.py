@@ -13,6 +13,8 @@ _CAUSES = {
     Closure.RECORD_TOO_LONG: f"announced a record of more than {MAX_REQUEST:,} bytes; it may not be an NFS client",
     Closure.STALLED: f"{_STALLED}; check that machine and its link",
     Closure.STALLED_WHILE_OTHERS_WAITED: f"{_STALLED} while others waited for buffers; check that machine and its link",
+    Closure.STALLED_IN_HANDSHAKE: "asked for TLS and did not finish the handshake; check that tlshd runs there",
+    Closure.DATA_BEFORE_HANDSHAKE: "asked for TLS and went on in the clear; it may not be an NFS client",
 }
 
 _OWN_CARD = "the card or its driver has failed; see dmesg"

@@ -16,6 +16,8 @@ from fusionpy._native.transport.verbs_listener import VerbsListener
 from fusionpy.logs import throttled_logger
 from fusionpy.rpc.admission import parse_address
 from fusionpy.rpc.arrivals import Arrival
+from fusionpy.rpc.certificates import Identity
+from fusionpy.xdr.constants import Xprtsec
 
 logger = throttled_logger(__name__)
 
@@ -57,6 +59,8 @@ class Peer:
     # The server's end, and the name of its RDMA device.
     local_address: str
     device: str | None = None
+    xprtsec: Xprtsec = Xprtsec.NONE
+    certificate: Identity | None = None
 
 
 class RdmaPath(NamedTuple):

@@ -11,6 +11,7 @@ from fusionpy.config.file import ConfigFile
 from fusionpy.errors import StartupError, about
 from fusionpy.exports.homes.making import check_home_quota, check_skeleton, explaining_failures
 from fusionpy.rpc.admission import Admission
+from fusionpy.rpc.certificates import load_credentials
 from fusionpy.rpc.kerberos import check_keytab
 from fusionpy.server import preflight
 from fusionpy.smb.host import check_installed
@@ -36,6 +37,8 @@ def load_checked(path: Path, *, thorough: bool = False) -> Config:
         if config.kerberos is not None:
             with about("kerberos", "keytab"):
                 check_keytab(config.kerberos.keytab)
+        if config.tls is not None:
+            load_credentials(config.tls)
         if thorough:
             _rehearse_start(config)
         if thorough and is_wanted(config):

@@ -44,7 +44,9 @@ def commands_for(
         "smb.problems": smb_problems,
         "smb.disconnect": disconnect_smb,
         "reload": reload,
-        "doctor.facts": lambda arguments: facts.tell(view.config(), view.endpoints(), view.problems()),
+        "doctor.facts": lambda arguments: facts.tell(
+            view.config(), view.endpoints(), view.problems(), view.tls.credentials
+        ),
         "access.settings": access_settings,
         "identity.flush": flush_identities,
         **limit_commands(limits),

@@ -5,13 +5,13 @@ from fusionpy._native.observe import counters
 from fusionpy._native.observe.audit import aggregates, backlog, replies
 from fusionpy._native.rpc import pacing
 from fusionpy._native.state import clients, fair_shares, stateids
-from fusionpy._native.transport import balance, card, hot_memory, threads, verbs
+from fusionpy._native.transport import balance, card, hot_memory, threads, tls, verbs
 from fusionpy._native.vfs import durability, files, page_cache, pools, read_ahead, trees
 from fusionpy.nfs4.service import Service
 from fusionpy.nfs4.table import TABLE
 
 _NATIVE_PARTS = (
-    *(threads, balance, card, verbs, hot_memory, pacing, sessions, slots, clients, fair_shares, stateids),
+    *(threads, tls, balance, card, verbs, hot_memory, pacing, sessions, slots, clients, fair_shares, stateids),
     *(trees, pools, files, durability, page_cache, read_ahead, backlog, replies, aggregates, counters),
 )
 

@@ -9,6 +9,7 @@ import msgspec
 
 from fusionpy.config import Config
 from fusionpy.problems import Problem
+from fusionpy.rpc.certificates import Credentials
 from fusionpy.rpc.listeners import Endpoint, Transport
 from fusionpy.server import preflight
 
@@ -45,9 +46,13 @@ class Facts(msgspec.Struct, frozen=True):
     config: Config
     rdma_addresses: tuple[str, ...]
     problems: tuple[Problem, ...] = ()
+    tls_digest: str | None = None
 
 
-async def tell(config: Config, endpoints: Iterable[Endpoint], problems: Iterable[Problem]) -> object:
+async def tell(
+    config: Config, endpoints: Iterable[Endpoint], problems: Iterable[Problem], credentials: Credentials | None
+) -> object:
     """The facts, as JSON holds them."""
     addresses = tuple(endpoint.address for endpoint in endpoints if endpoint.transport is Transport.RDMA)
-    return msgspec.to_builtins(Facts(await asyncio.to_thread(Process.this_one), config, addresses, tuple(problems)))
+    process, tls_digest = await asyncio.to_thread(Process.this_one), credentials.digest if credentials else None
+    return msgspec.to_builtins(Facts(process, config, addresses, tuple(problems), tls_digest))

@@ -34,6 +34,7 @@ from fusionpy.rpc.admission import Admission, parse_address
 from fusionpy.rpc.arrivals import Arrivals
 from fusionpy.rpc.kerberos import authenticating
 from fusionpy.rpc.listeners import Endpoint, Listeners, Peer
+from fusionpy.rpc.tls import TlsSessions, read_credentials
 from fusionpy.server import budget, endpoints, hot_memory, mounts, periodic, placement, preflight, volumes
 from fusionpy.server.commands import commands_for
 from fusionpy.server.facts import Process
@@ -46,6 +47,7 @@ from fusionpy.vfs.layout import lay_out
 from fusionpy.vfs.mount_watcher import MountWatcher
 from fusionpy.vfs.replay_logs import ReplayLogs
 from fusionpy.vfs.tree import Served
+from fusionpy.xdr.constants import ConnectionEvent
 
 logger = unthrottled_logger(__name__)
 
@@ -105,6 +107,10 @@ class Server:
         await asyncio.to_thread(preflight.check_paths, config)
         descriptors = budget.share_out(preflight.raise_limits(), config.threads)
         authenticator = await started.enter_async_context(authenticating(config.kerberos))
+        peers: dict[int, Peer] = {}
+        tls = TlsSessions(peers)
+        tls.use(await read_credentials(config.tls))
+        started.callback(tls.use, None)
         store = await asyncio.to_thread(Store, Path(config.state_dir))
         started.callback(store.close)
         if store.was_restored:
@@ -118,7 +124,6 @@ class Server:
         await asyncio.to_thread(mounts.remember, self._served.roots, config.state_dir)
 
         admission.warn_of_unreachable_rules(config.exports)
-        peers: dict[int, Peer] = {}
         host_names = HostNames(
             config, lambda: {parse_address(each) for each in {peer.address for peer in peers.values()}}
         )
@@ -147,6 +152,7 @@ class Server:
                 name_service,
                 host_names,
                 authenticator,
+                tls,
                 audit,
             )
         )
@@ -190,6 +196,7 @@ class Server:
             lock_waiters.attend_to_local_waiters(self._service),
             report_refusals(self._served, host_names.describe),
             host_names.keep_fresh(),
+            tls.keep_reminding(),
             watcher.follow(lambda: self.config, self._reloader.follow_mounts),
             self._service.snapshots.keep(),
             replay_logs.keep(self._served),
@@ -236,12 +243,18 @@ class Server:
         except OSError as error:
             raise StartupError(f"cannot start the threads: {error.strerror}; configure fewer") from error
 
-    def _on_message(self, connection_id: int, reply: bytes) -> None:
-        if reply:
-            self._service.callbacks.on_reply(connection_id, reply)
-        else:
-            self._listeners.forget(connection_id)
-            self._service.callbacks.on_closed(connection_id)
+    def _on_message(self, connection_id: int, event: int, message: bytes) -> None:
+        match event:
+            case ConnectionEvent.CALLBACK_REPLY:
+                self._service.callbacks.on_reply(connection_id, message)
+            case ConnectionEvent.TLS_BEGUN:
+                self._service.tls.on_begun(connection_id, message)
+            case ConnectionEvent.TLS_FAILED:
+                self._service.tls.on_failed(connection_id, message)
+            case ConnectionEvent.CLOSED:
+                self._listeners.forget(connection_id)
+                self._service.tls.forget(connection_id)
+                self._service.callbacks.on_closed(connection_id)
 
 
 def _watch_for_local_changes() -> None:

@@ -3,6 +3,7 @@
 from fusionpy._native.vfs.rules import RuleSet
 from fusionpy.rpc.admission import Admission, parse_address
 from fusionpy.vfs.layout import ServedExport
+from fusionpy.xdr.constants import Xprtsec
 
 
 class Offers:
@@ -13,6 +14,8 @@ class Offers:
         self._rules = {number: RuleSet(export.rules) for number, export in exports.items()}
         self._admission = admission
 
-    def made_to(self, addresses: set[str]) -> set[int]:
+    def made_to(self, addresses: set[str], xprtsec: Xprtsec) -> set[int]:
         admitted = [parse_address(each).packed for each in addresses if self._admission.admits(each, in_doubt=True)]
-        return {number for number, rules in self._rules.items() if any(map(rules.offers_to, admitted))}
+        return {
+            number for number, rules in self._rules.items() if any(rules.offers_to(each, xprtsec) for each in admitted)
+        }

@@ -21,6 +21,7 @@ from fusionpy.nfs4.revoking import revoke_outside
 from fusionpy.nfs4.service import Service
 from fusionpy.rpc.admission import Address, Admission, parse_address
 from fusionpy.rpc.arrivals import Arrivals
+from fusionpy.rpc.tls import read_credentials
 from fusionpy.server import mounts, preflight
 from fusionpy.server.offers import Offers
 from fusionpy.smb.samba import Samba
@@ -31,7 +32,7 @@ from fusionpy.xdr.constants import StateKind
 
 logger = unthrottled_logger(__name__)
 
-_LIVE_SETTINGS = frozenset({"exports", "allow", "limits", "referrals"})
+_LIVE_SETTINGS = frozenset({"exports", "allow", "limits", "referrals", "tls"})
 _TURN_SECONDS = 30
 
 
@@ -99,13 +100,17 @@ class Reloader:
         service = self.service
         offers = Offers({root.export_id: export for export, root in self.served.roots.items()}, self.arrivals.admission)
         addresses = {client: client.addresses(service.peers) for client in service.clients}
-        before = {each: offers.made_to(own) for each, own in addresses.items() if address in map(parse_address, own)}
+        before = {
+            each: offers.made_to(own, each.xprtsec)
+            for each, own in addresses.items()
+            if address in map(parse_address, own)
+        }
         yield
         self._close_unadmitted()
-        if any(offers.made_to(addresses[client]) != offered for client, offered in before.items()):
+        if any(offers.made_to(addresses[client], client.xprtsec) != offered for client, offered in before.items()):
             announce_changes(service.workers, {}, self.served.roots)
         for client, offered in before.items():
-            lost = offered - offers.made_to(addresses[client])
+            lost = offered - offers.made_to(addresses[client], client.xprtsec)
             revoke_outside(service, client, {root.export_id for root in self.served.roots.values()} - lost)
             for delegation in client.native.states(StateKind.DELEGATION):
                 service.recalls.recall(delegation)
@@ -140,6 +145,10 @@ class Reloader:
         new = msgspec.structs.replace(new, threads=self._threads_meant(new.threads))
         settings = self._changed_settings(new)
         layout = await asyncio.to_thread(make_layout, new)
+        # A change of the mounts may come while the files are being replaced.
+        credentials = service.tls.credentials if make_layout == self._lay_out_again else await read_credentials(new.tls)
+        if (has_new_credentials := credentials != service.tls.credentials) and "tls" not in settings:
+            settings.append("tls")
         # By default it follows the interfaces, and one that has come or gone since must not change who may connect.
         admission = self.arrivals.admission
         if new.allow != old.allow:
@@ -187,6 +196,8 @@ class Reloader:
             self.served.publish(tree)
             announce_changes(service.workers, replaced, tree.roots)
         self.server.config = new
+        if has_new_credentials:
+            service.tls.use(credentials)
         self.limits.follow(new)
         # Their connections, which tell their addresses, are about to close.
         addresses = {client: client.addresses(service.peers) for client in service.clients} if affected else {}
@@ -195,9 +206,12 @@ class Reloader:
             self._close_unadmitted()
         for client, own in addresses.items():
             # Only what it has lost counts: one of its addresses may have no connection just now, and so be unknown.
-            if lost := (before.made_to(own) - after.made_to(own)) | (affected.keys() - exports.keys()):
+            withdrawn = before.made_to(own, client.xprtsec) - after.made_to(own, client.xprtsec)
+            if lost := withdrawn | (affected.keys() - exports.keys()):
                 revoke_outside(service, client, exports.keys() - lost)
             await asyncio.sleep(0)
+        if has_new_credentials:
+            await service.tls.close_untrusted()
         # A holder opens files without asking, so it would escape an export's new rules and its audit.
         if fresh:
             await service.recalls.recall_all({root.export_id for root in fresh.values()})

@@ -4,13 +4,15 @@ import os
 import shlex
 
 from fusionpy.errors import printable
-from fusionpy.exports.summary import access_lines, access_to, is_open_to_any
+from fusionpy.exports.summary import access_lines, access_to, is_open_to_any, weakest_xprtsec
 from fusionpy.rpc.admission import local_addresses
+from fusionpy.rpc.certificates import time_text
 from fusionpy.rpc.listeners import Endpoint, Transport, bracketed, locate
 from fusionpy.server import host_limits
 from fusionpy.server.lifecycle import Server
 from fusionpy.smb.report import report_lines
 from fusionpy.vfs.layout import mount_point_of
+from fusionpy.xdr.constants import Xprtsec
 
 _PROTOCOLS = {Transport.TCP: "tcp", Transport.RDMA: "rdma"}
 
@@ -18,12 +20,19 @@ _PROTOCOLS = {Transport.TCP: "tcp", Transport.RDMA: "rdma"}
 def describe(server: Server) -> list[str]:
     served, admitted = server._served, server._arrivals.admission.entries
     access = {export: access_to(export.rules, admitted) for export in served.roots}
+    paths = {
+        str(export.pseudo): weakest_xprtsec(entries) for export, entries in access.items() if is_open_to_any(entries)
+    }
     lines = []
     for endpoint in server._endpoints:
         devices = f" ({', '.join(endpoint.devices)})" if endpoint.devices else ""
         lines.append(printable(f"{endpoint.transport.value}: listening on {endpoint}{devices}"))
         if endpoint.transport in _PROTOCOLS:
-            lines += _mount_lines(endpoint, [str(each.pseudo) for each in access if is_open_to_any(access[each])])
+            lines += _mount_lines(endpoint, paths)
+    if credentials := server._service.tls.credentials:
+        own, modes = credentials.chain[0], "tls or mtls" if credentials.settings.authority else "tls"
+        until = time_text(own.not_after)
+        lines.append(printable(f"TLS: xprtsec={modes}, as {own.alternative_names or 'no name'}, until {until}"))
     for gap in server._rdma_gaps:
         lines += [printable(f"RDMA: off: {gap.cause}"), *(f"  {printable(remedy)}" for remedy in gap.remedies)]
     lines += report_lines(server.config, server._samba)
@@ -53,13 +62,18 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _mount_lines(endpoint: Endpoint, paths: list[str]) -> list[str]:
+def _mount_lines(endpoint: Endpoint, paths: dict[str, Xprtsec]) -> list[str]:
     protocol = _PROTOCOLS[endpoint.transport] + ("6" if ":" in endpoint.address else "")
+    options = {
+        path: f"proto={protocol},port={endpoint.port}" + (f",xprtsec={xprtsec.name.lower()}" if xprtsec else "")
+        for path, xprtsec in paths.items()
+        if endpoint.transport is Transport.TCP or not xprtsec
+    }
     return [
-        f"  mount -t nfs -o proto={protocol},port={endpoint.port} {_quote(f'{bracketed(address)}:{path}')} /mnt"
+        f"  mount -t nfs -o {options[path]} {_quote(f'{bracketed(address)}:{path}')} /mnt"
         for address in local_addresses(endpoint.address)
         if endpoint.transport is not Transport.RDMA or locate(address)
-        for path in paths
+        for path in options
     ]
 
 

@@ -30,6 +30,7 @@ def view_of(
         admitted=lambda: arrivals.admission.entries,
         rdma_problems=listeners.rdma_problems,
         peers=service.peers,
+        tls=service.tls,
         name_service=service.name_service,
         clients=service.clients,
         is_recalled=service.recalls.is_recalled,

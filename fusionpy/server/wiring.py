@@ -23,6 +23,7 @@ from fusionpy.nfs4.trunking import Trunking
 from fusionpy.nfs4.unlinked import UnlinkedFiles
 from fusionpy.rpc.kerberos import Authenticator
 from fusionpy.rpc.listeners import Peer
+from fusionpy.rpc.tls import TlsSessions
 from fusionpy.server.budget import Budget
 from fusionpy.server.periodic import forget_idle_clients
 from fusionpy.snapshots.keeper import Keeper
@@ -54,6 +55,7 @@ async def running_service(
     name_service: NameService,
     host_names: HostNames,
     authenticator: Authenticator | None,
+    tls: TlsSessions,
     audit: AuditLog,
 ) -> AsyncIterator[Service]:
     recorded = await asyncio.to_thread(store.clients)
@@ -83,6 +85,7 @@ async def running_service(
         peers=peers,
         trunking=trunking,
         authenticator=authenticator,
+        tls=tls,
         grace=grace,
         records=RecoveryRecords(store, recorded),
         summaries=summaries.Summaries(store.directory, store.boot_count, clients, locks),

@@ -10,7 +10,7 @@ from fusionpy._native.nfs4.references import ClientRef
 from fusionpy._native.nfs4.sessions import PublishedSession
 from fusionpy.logs import throttled_logger
 from fusionpy.state.backchannel import Backchannel
-from fusionpy.xdr.constants import Op, SequenceFlag, Status
+from fusionpy.xdr.constants import Op, SequenceFlag, Status, Xprtsec
 from fusionpy.xdr.sessions import ChannelLimits, CreateSessionResult
 from fusionpy.xdr.status import NfsError
 
@@ -25,6 +25,17 @@ COURTESY_SECONDS = 24 * 3600
 
 # A Kerberos name, or the uid that an AUTH_SYS call claims. None if any program could have made that claim.
 Principal = bytes | int | None
+
+_OWNER_PREFIXES = {xprtsec: f"{xprtsec.name.lower()}:".encode() for xprtsec in Xprtsec}
+
+
+def qualified_owner(owner: bytes, xprtsec: Xprtsec) -> bytes:
+    """A machine is a separate client under each transport security, and cannot name itself as under another.
+
+    Linux would otherwise take its mounts for one client's, and carry them all on the first one's connection.
+    """
+    is_plain = xprtsec is Xprtsec.NONE and not owner.startswith(tuple(_OWNER_PREFIXES.values()))
+    return owner if is_plain else _OWNER_PREFIXES[xprtsec] + owner
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +68,8 @@ class Client:
     principal: Principal
     heard_at: float
     address: str = ""
+    # That of all its connections. To any other it does not exist.
+    xprtsec: Xprtsec = Xprtsec.NONE
     protection: Protection | None = None
     is_confirmed: bool = False
     # CREATE_SESSION's own replay cache of one slot.
@@ -205,9 +218,8 @@ class ClientTable:
             self.on_confirmed(client)
         client.heard_at = now
         session_id = struct.pack(">Q", client.id) + secrets.token_bytes(8)
-        session = Session(
-            session_id, client, PublishedSession(session_id, client.native, limits), backchannel, limits.slots
-        )
+        published = PublishedSession(session_id, client.native, limits, client.xprtsec)
+        session = Session(session_id, client, published, backchannel, limits.slots)
         if protection := client.protection:
             needs_binding = Op.BIND_CONN_TO_SESSION in protection.enforced
             session.published.protect(client.kerberos_name, protection.allowed, needs_binding)

@@ -18,7 +18,7 @@ from fusionpy.config.pseudo_paths import pseudo_paths
 from fusionpy.errors import StartupError, printable
 from fusionpy.logs import throttled_logger
 from fusionpy.vfs.mount_table import FILE_SYSTEMS, Location, MountTable, is_mount_point
-from fusionpy.vfs.rules import Rule, across_mount, is_open, is_writable, read_only, rules_of, with_fallback
+from fusionpy.vfs.rules import Rule, across_mount, is_open, is_writable, read_only, requiring, rules_of, with_fallback
 
 logger = throttled_logger(__name__)
 
@@ -190,7 +190,9 @@ class _Survey:
         place.rules = inherited
         if place.origin == place.settings.path:
             own = rules_of(place.settings, self._config.kerberos is not None)
-            place.rules = with_fallback(own, inherited) if place.settings.inherit_rules else own
+            place.rules = own
+            if place.settings.inherit_rules:
+                place.rules = with_fallback(own, requiring(place.settings.xprtsec, inherited))
         if place.is_served and is_open(across_mount(place.rules)):
             for path, mount in self._table.mounts_below(place.location).items():
                 self._cross(place, path, mount)

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from fusionpy.config.clients import EVERYONE, ClientKind, is_name, kind_of
 from fusionpy.config.exports import KERBEROS_FLAVORS, ClientRule, Export
-from fusionpy.xdr.constants import Flavor
+from fusionpy.xdr.constants import Flavor, Xprtsec
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -33,6 +33,8 @@ class ExportOptions:
     # No `security` names the flavour.
     is_default: bool
     cross_mounts: bool
+    # The weakest that will do.
+    xprtsec: Xprtsec
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +94,14 @@ def read_only(rules: Sequence[Rule]) -> list[Rule]:
     return [Rule(rule.network, [replace(each, read_only=True) for each in rule.options]) for rule in rules]
 
 
+def requiring(xprtsec: str, rules: Sequence[Rule]) -> list[Rule]:
+    """At least this."""
+    least = Xprtsec[xprtsec.upper()]
+    return [
+        Rule(rule.network, [replace(each, xprtsec=max(each.xprtsec, least)) for each in rule.options]) for rule in rules
+    ]
+
+
 def is_open(rules: Sequence[Rule]) -> bool:
     """To any client."""
     return any(rule.options for rule in rules)
@@ -114,8 +124,8 @@ def _options_of(settings: Export, has_kerberos: bool) -> list[ExportOptions]:
         ExportOptions(
             Flavor[name.upper()],
             settings.read_only,
-            # A ticket proves who the caller is from any port.
-            settings.privileged_port and name not in KERBEROS_FLAVORS,
+            # From any port, a ticket proves who the caller is, and a certificate that it is a trusted machine.
+            settings.privileged_port and name not in KERBEROS_FLAVORS and settings.xprtsec != "mtls",
             Squashing(
                 root=settings.root_squash,
                 all=settings.all_squash or name == "none",
@@ -124,6 +134,7 @@ def _options_of(settings: Export, has_kerberos: bool) -> list[ExportOptions]:
             ),
             is_default=settings.security is None,
             cross_mounts=settings.cross_mounts,
+            xprtsec=Xprtsec[settings.xprtsec.upper()],
         )
         for name in names
     ]

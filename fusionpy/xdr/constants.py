@@ -64,10 +64,30 @@ class Flavor(IntEnum):
     NONE = 0
     SYS = 1
     GSS = 6
+    # Only to ask for TLS (RFC 9289 section 4.1).
+    TLS = 7
     # RPCSEC_GSS with Kerberos and one of its services (RFC 8881 section 2.2.1.1.1.2). Never on the wire.
     KRB5 = 390003
     KRB5I = 390004
     KRB5P = 390005
+
+
+class Xprtsec(IntEnum):
+    """A connection's transport security, the weakest first. Never on the wire."""
+
+    NONE = 0
+    TLS = 1
+    # The client has shown a certificate that the authority vouches for.
+    MTLS = 2
+
+
+class ConnectionEvent(IntEnum):
+    """What a protocol thread tells the front end of a connection. Never on the wire."""
+
+    CALLBACK_REPLY = 0
+    CLOSED = 1
+    TLS_BEGUN = 2
+    TLS_FAILED = 3
 
 
 class Upcall(IntEnum):
@@ -115,6 +135,8 @@ class RefusalCause(IntEnum):
     UNSERVED_MOUNT = 6
     VERSION = 7
     MINOR_VERSION = 8
+    XPRTSEC = 9
+    NO_TLS = 10
 
 
 class NameMatch(IntEnum):

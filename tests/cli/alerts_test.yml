@@ -48,6 +48,8 @@ tests:
       - {series: 'fusionpy_snapshot_missed{instance="ill", export="/srv"}', values: 1x30}
       - {series: 'fusionpy_snapshots_dropped_total{instance="well"}', values: 2x30}
       - {series: 'fusionpy_snapshots_dropped_total{instance="ill"}', values: 0x10 1x20}
+      - {series: 'fusionpy_tls_expiry_timestamp_seconds{instance="well", file="certificate"}', values: 1296000x30}
+      - {series: 'fusionpy_tls_expiry_timestamp_seconds{instance="ill", file="certificate"}', values: 1123200x30}
       - {series: 'fusionpy_usage_failing{instance="well"}', values: 0x30}
       - {series: 'fusionpy_usage_failing{instance="ill"}', values: 1x30}
       - {series: 'fusionpy_replicas{instance="well", state="ok"}', values: 2x30}
@@ -59,7 +61,7 @@ tests:
       - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
         exp_samples:
-          - {labels: '{instance="ill"}', value: 18}
+          - {labels: '{instance="ill"}', value: 19}
 
   # The audit log's disk: one that fills fast but is still half free, one that fills slowly, and one that hangs.
   - interval: 1m

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support.admin import Admin, eventually, fusionpy, get
+from support.certificates import Authority
 from support.client import ops
 from support.client.constants import Stable, Status
 from support.client.rpc import PATIENCE
@@ -31,7 +32,8 @@ MONITORING = ROOT / "deploy" / "monitoring"
 def metered(exports, volume, new_directory, tmp_path_factory):
     work, served = tmp_path_factory.mktemp("metered"), [export(exports.main, audit="changes")]
     served.append(export(new_directory(volume), snapshots={"weekly": 1}))
-    server = ServerProcess(work, served, metrics={"port": 0}, audit={"directory": str(work / "audit")})
+    audit, tls = {"directory": str(work / "audit")}, Authority(work).settings()
+    server = ServerProcess(work, served, metrics={"port": 0}, audit=audit, tls=tls)
     server.start()
     eventually(lambda: b"fusionpy_snapshot_timestamp_seconds{" in get(Admin(server).metrics_address, "/metrics")[1])
     yield server

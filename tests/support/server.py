@@ -5,6 +5,7 @@ import json
 import os
 import re
 import select
+import ssl
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from support.client.rdma_wire import PrivateData
 from support.client.rpc import PATIENCE, Connection
 from support.client.soft_fabric import SoftFabric
 from support.client.tcp import TcpConnection
+from support.client.tls import start_tls
 from support.guest.status import busy_pools
 from support.leaks import Holdings, descriptors_of, held_for_export
 
@@ -170,11 +172,13 @@ class ServerProcess:
         listener: int = 0,
         private_data: bytes = PrivateData().encode(),
         credits_wanted: int = 128,
+        tls: ssl.SSLContext | None = None,
         **options: Any,
     ) -> Connection:
         address = self.addresses[transport][listener]
         if transport == "tcp":
-            return TcpConnection(address, **options)
+            connection = TcpConnection(address, **options)
+            return start_tls(connection, tls) if tls else connection
         if transport == "soft":
             return RdmaConnection(SoftFabric(address, private_data, **options), credits_wanted)
         from support.client.verbs_fabric import VerbsFabric  # Only this transport needs pyverbs.

@@ -106,12 +106,11 @@ def test_odd_paths_survive(imported, written, path):
         ("10.0.0.1/255.0.0.255 *(rw)", "", "sys:rw", "loss: 10.0.0.0/8 shut out: the netmask"),
         ("gss/krb5(rw) 10.0.0.1", "sys:ro", "", "loss: gss/krb5 is left out: that form is obsolete"),
         ("-rw -insecure 10.0.0.1", "sys:rw", "", "loss: -insecure is left out: exportfs takes a second list"),
-        ("10.0.0.1(rw,xprtsec=mtls) *(rw)", "", "sys:rw", "loss: 10.0.0.1 is shut out, because of xprtsec"),
         ("10.0.0.1(refer=/a@other) *", "", "sys:ro", "loss: 10.0.0.1 is shut out, because of refer"),
         ("10.0.0.1(anonuid=-1) *", "", "sys:ro", "loss: 10.0.0.1 is shut out, because of anonuid"),
         ("10.0.0.1(mp=/a) *(mp=/b)", "sys:ro", "", "loss: * is shut out, because of mountpoint"),
         ("10.0.0.1(mp) *", "sys:ro", "sys:ro", "loss: mountpoint applies to all clients of /a"),
-        ("-xprtsec=none:tls 10.0.0.1(rw) ws2", "sys:rw", "", "loss: xprtsec is left out"),
+        ("-xprtsec=none:tls 10.0.0.1(rw) ws2", "sys:rw", "", "remark: put the server's certificate in /etc"),
         ("10.0.0.1(rw,security_label)", "sys:rw", "", "loss: security_label is left out"),
     ],
 )
@@ -121,8 +120,21 @@ def test_each_note_comes_once_with_its_line(imported, clients, inside, outside, 
     assert [text[: len(note) + 3] for text in outcome.notes] == [f"3: {note}"]
 
 
+def test_xprtsec_is_carried_over_as_the_weakest_mode_named(imported):
+    outcome = imported("/a 10.0.0.1(xprtsec=mtls) 10.0.0.2(xprtsec=mtls:tls) 10.0.0.3(xprtsec=none:mtls) 10.0.0.4")
+    export = outcome.exports["/a"]
+    modes = {network: export.under(rule).xprtsec for rule in export.clients for network in rule.networks}
+    assert list(modes.items()) == [
+        (f"10.0.0.{n}/32", mode) for n, mode in enumerate(("mtls", "tls", "none", "none"), 1)
+    ]
+    assert [note.split(" ")[1:4] for note in outcome.notes] == [
+        ["remark:", "under", "xprtsec=mtls"],
+        *[["remark:", "put", "the"]] * 2,
+    ]
+
+
 def test_an_inner_export_inherits_and_is_kept_even_if_it_only_shuts_out(imported):
-    outcome = imported("/a *(rw)\n/a/b 10.0.0.1(xprtsec=tls)\n/c 10.0.0.1(xprtsec=tls)")
+    outcome = imported("/a *(rw)\n/a/b 10.0.0.1(squash_uids=5)\n/c 10.0.0.1(squash_uids=5)")
     assert list(outcome.exports) == ["/a", "/a/b"]
     inner = outcome.exports["/a/b"]
     assert (inner.inherit_rules, [rule.deny for rule in inner.clients]) == (True, [True])

@@ -48,6 +48,7 @@ cdef bint may_send_pages(const Request* request, size_t count) noexcept nogil:
     """They show later overwrites: nothing may follow, and the reply may not be cached or protected."""
     return (
         not request.security.results_at
+        and request.connection.peer.xprtsec == wire.XPRTSEC_NONE
         and not request.compound.is_cached
         and request.compound.operations_done + 1 == request.compound.operation_count
         and request.reply.at + READ_HEADER + padded(count) <= request.reply_limit

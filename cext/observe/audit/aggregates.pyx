@@ -4,16 +4,16 @@ An aggregate belongs to a file, a caller and a client, and never to a stateid, s
 Each thread remembers the aggregates that it used last, and adds to those without a lock.
 """
 
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp
 
 from fusionpy._native.observe.audit.backlog cimport is_half_full
 from fusionpy._native.observe.audit.events cimport TRANSFER, AuditedFile, Occasion, Who, submit, wall_clock
 from fusionpy._native.observe.audit.known_names cimport are_equal, handle_in
 from fusionpy._native.state.model cimport FileKey
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get, atomic_set
-from fusionpy._native.support.cursor cimport Bytes
+from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, put_raw
 from fusionpy._native.support.hashing cimport xxhash
 from fusionpy._native.support.linux cimport (
     pthread_mutex_init, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock,
@@ -37,7 +37,7 @@ cdef enum:
     # A sweep pauses after about this many aggregates, since replies wait while the writer describes them.
     SWEEP_STEP = 256
 
-# Followed by the bytes of the event's principal and arguments.
+# Followed by the bytes of the event's principal, certificate and arguments.
 cdef struct Aggregate:
     Aggregate* next
     int64_t references
@@ -88,6 +88,7 @@ cdef inline bint is_same(const Event* one, const Event* other) noexcept nogil:
         and is_same_file(&one.current, &other.current)
         and is_same_file(&one.source, &other.source)
         and are_equal(one.principal, other.principal)
+        and are_equal(one.certificate, other.certificate)
     )
 
 
@@ -186,23 +187,24 @@ cdef bint add_to_aggregate(Worker* worker, const Event* event, int which, int64_
     return True
 
 
-cdef Bytes copy_to(uint8_t* storage, Bytes text) noexcept nogil:
-    if text.length:
-        memcpy(storage, text.data, text.length)
-    return Bytes(storage, text.length)
+cdef Bytes copy_to(Cursor* storage, Bytes text) noexcept nogil:
+    put_raw(storage, text.data, text.length)
+    return Bytes(storage.data + storage.at - text.length, text.length)
 
 
 cdef Aggregate* new_aggregate(const Event* event) noexcept nogil:
     cdef int64_t bound = MOST_TRANSFERS if event.opcode == TRANSFER else MOST_FAILURES
     if atomic_get(count_for(event)) >= bound:
         return NULL
-    cdef size_t size = sizeof(Aggregate) + event.principal.length + event.arguments.length
-    cdef Aggregate* aggregate = <Aggregate*>calloc(1, size)
+    cdef size_t size = event.principal.length + event.certificate.length + event.arguments.length
+    cdef Aggregate* aggregate = <Aggregate*>calloc(1, sizeof(Aggregate) + size)
     if aggregate == NULL:
         return NULL
     aggregate.references, aggregate.since, aggregate.event = 1, wall_clock(), event[0]
-    aggregate.event.principal = copy_to(<uint8_t*>(aggregate + 1), event.principal)
-    aggregate.event.arguments = copy_to(<uint8_t*>(aggregate + 1) + event.principal.length, event.arguments)
+    cdef Cursor storage = cursor_over(aggregate + 1, size)
+    aggregate.event.principal = copy_to(&storage, event.principal)
+    aggregate.event.certificate = copy_to(&storage, event.certificate)
+    aggregate.event.arguments = copy_to(&storage, event.arguments)
     aggregate.current_key = event.current.key[0]
     aggregate.event.current.key = &aggregate.current_key
     if event.source.key != NULL:

@@ -56,6 +56,8 @@ cdef struct Event:
     Who who
     uint32_t port
     Bytes principal
+    uint32_t xprtsec
+    Bytes certificate
     uint32_t opcode
     int status
     bint is_denial

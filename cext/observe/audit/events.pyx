@@ -25,8 +25,9 @@ from fusionpy._native.vfs.snapshots.records cimport is_view
 
 cdef enum:
     LONGEST_PRINCIPAL = 2048
+    LONGEST_CERTIFICATE = 1024
     LONGEST_SUBJECT = 5120
-    LONGEST_HEAD = 2 * LONGEST_SUBJECT + LONGEST_PRINCIPAL + 256
+    LONGEST_HEAD = 2 * LONGEST_SUBJECT + LONGEST_PRINCIPAL + LONGEST_CERTIFICATE + 256
 
 
 cdef int64_t wall_clock() noexcept nogil:
@@ -79,6 +80,8 @@ cdef void put_who(Cursor* out, const Event* event) noexcept nogil:
     put32(out, event.who.uid)
     put32(out, event.who.gid)
     put_opaque(out, event.principal.data, min(event.principal.length, <uint32_t>LONGEST_PRINCIPAL))
+    put32(out, event.xprtsec)
+    put_opaque(out, event.certificate.data, min(event.certificate.length, <uint32_t>LONGEST_CERTIFICATE))
 
 
 cdef void submit(Event* event) noexcept nogil:

@@ -9,7 +9,10 @@ from pathlib import PurePosixPath
 from fusionpy import mounts
 from fusionpy.config import Config, Export
 from fusionpy.config.kerberos import Kerberos
+from fusionpy.config.tls import Tls
 from fusionpy.errors import StartupError
+from fusionpy.rpc import tlshd
+from fusionpy.rpc.certificates import load_credentials
 from fusionpy.rpc.kerberos import check_keytab
 from fusionpy.vfs.mount_table import FILE_SYSTEMS
 
@@ -23,6 +26,11 @@ class Host:
 
     @property
     def kerberos_fault(self) -> str | None:
+        return None
+
+    @property
+    def tls(self) -> Tls | None:
+        """What knfsd serves TLS with."""
         return None
 
     @property
@@ -61,6 +69,14 @@ class ThisHost(Host):
         except StartupError as error:
             return str(error)
         return None
+
+    @functools.cached_property
+    def tls(self) -> Tls | None:
+        try:
+            certificate, key, truststore = tlshd.read_files("server")
+            return load_credentials(Tls(certificate, key, truststore)).settings if certificate and key else None
+        except (OSError, ValueError, StartupError):
+            return None
 
     @functools.cached_property
     def _mounts(self) -> dict[PurePosixPath, str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fusionpy.config.exports import FLAVORS, LARGEST_ID, NOBODY
+from fusionpy.config.exports import FLAVORS, LARGEST_ID, NOBODY, XPRTSEC_MODES
 
 
 class OptionError(ValueError):
@@ -32,6 +32,8 @@ class Options:
     anonymous_uid: int = NOBODY
     anonymous_gid: int = NOBODY
     cross_mounts: bool = False
+    # Empty unless it is named.
+    xprtsec_modes: frozenset[str] = frozenset()
     mount_point: bool | str = False
     has_fsid_number: bool = False
     is_root: bool = False
@@ -42,6 +44,11 @@ class Options:
     @property
     def flavors(self) -> Mapping[str, Switches]:
         return self.named_flavors or {"sys": self.switches}
+
+    @property
+    def xprtsec(self) -> str:
+        """The weakest that it takes."""
+        return min(self.xprtsec_modes, key=XPRTSEC_MODES.index, default="none")
 
 
 _SWITCHES = {
@@ -128,12 +135,10 @@ def _changes_by(option: str, options: Options) -> dict[str, Any]:
             leading = _NUMBER.match(value)
             return {"is_root": options.has_fsid_number and (not leading or _ZERO.fullmatch(leading[0]) is not None)}
         case "xprtsec", "=":
-            modes = set(value.split(":"))
-            if not modes <= {"none", "tls", "mtls"}:
+            modes = frozenset(value.split(":"))
+            if not modes.issubset(XPRTSEC_MODES):
                 raise OptionError(f"{option} has an unknown mode")
-            if "none" not in modes:
-                return obstacle("there is no TLS; use sec=krb5p to encrypt")
-            return omission("clients cannot mount with TLS") if len(modes) > 1 else {}
+            return {"xprtsec_modes": options.xprtsec_modes | modes}
         case "security_label", "":
             return omission("clients cannot read or set security labels")
         case "replicas", "=":

@@ -23,6 +23,7 @@ class Terms(NamedTuple):
     anonymous_uid: int
     anonymous_gid: int
     cross_mounts: bool
+    xprtsec: str
 
 
 # By flavour, in the order of preference. With none the client is shut out.
@@ -82,9 +83,11 @@ def _offer_of(client: Client, entry: Entry, host: Host, notes: Notes) -> Offer:
             continue
         terms = Terms(
             *(switches.read_only, switches.root_squash, switches.all_squash, switches.privileged_port),
-            *(options.anonymous_uid, options.anonymous_gid, options.cross_mounts),
+            *(options.anonymous_uid, options.anonymous_gid, options.cross_mounts, options.xprtsec),
         )
         offer.append((flavor, terms))
+        if terms.xprtsec == "mtls" and terms.privileged_port and flavor not in KERBEROS_FLAVORS:
+            notes.remark(entry.place, "under xprtsec=mtls a client's certificate takes the place of a port below 1024")
     return tuple(offer)
 
 

@@ -4,23 +4,27 @@ import ipaddress
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import msgspec
 import tomlkit
 from tomlkit.items import Array, Trivia
 
 from fusionpy.config import Export
 from fusionpy.config.clients import EVERYONE, is_name
 from fusionpy.config.exports import KERBEROS_FLAVORS, ClientRule
+from fusionpy.config.tls import Tls
 
 _LINE_LENGTH = 100
 
 
-def configuration_text(exports: Sequence[Export], has_ipv6: bool) -> str:
+def configuration_text(exports: Sequence[Export], has_ipv6: bool, tls: Tls | None) -> str:
     rules = [rule for export in exports for rule in export.clients or () if not rule.deny]
     allow = _united(network for rule in rules for network in rule.networks)
     flavors = {flavor for rule in rules for flavor in rule.security or ()}
     parts = [tomlkit.dumps({"bind": ["0.0.0.0", "::"] if has_ipv6 else ["0.0.0.0"], "allow": _clients(allow)})]
     if flavors.intersection(KERBEROS_FLAVORS):
         parts.append(tomlkit.dumps({"kerberos": {}}))
+    if tls:
+        parts.append(tomlkit.dumps({"tls": {key: path for key, path in msgspec.structs.asdict(tls).items() if path}}))
     parts += (tomlkit.dumps({"export": [_export_table(export, flavors == {"sys"})]}) for export in exports)
     return "\n".join(parts)
 

@@ -10,9 +10,9 @@ from fusionpy.nfs4 import protection
 from fusionpy.nfs4.refusals import PORT_REMEDY
 from fusionpy.nfs4.service import Service
 from fusionpy.state.backchannel import Backchannel
-from fusionpy.state.clients import Client
+from fusionpy.state.clients import Client, Session, qualified_owner
 from fusionpy.xdr import sessions as wire
-from fusionpy.xdr.constants import Channel, ExchangeFlag, SessionFlag, Status
+from fusionpy.xdr.constants import Channel, ExchangeFlag, SessionFlag, Status, Xprtsec
 from fusionpy.xdr.status import NfsError
 
 logger = throttled_logger(__name__)
@@ -31,18 +31,20 @@ async def exchange_id(service: Service, call: Call, arguments: wire.ExchangeId) 
     if arguments.flags & ~valid_flags:
         raise NfsError(Status.INVAL)
     agreed = protection.agree(call, arguments.protection)
-    identity = (arguments.owner, arguments.verifier, protection.principal_of(call))
+    xprtsec = Xprtsec(call.xprtsec)
+    owner = qualified_owner(arguments.owner, xprtsec)
+    identity = (owner, arguments.verifier, protection.principal_of(call))
     if arguments.flags & ExchangeFlag.UPDATE_CONFIRMED:
         client = service.clients.find_for_update(*identity)
         if not protection.speaks_for(client, call):
             raise NfsError(Status.PERM)
     else:
         address = service.address_of(call)
-        _guard_name_by_port(service, call, arguments.owner)
-        _warn_of_clone(service, arguments, address)
-        _guard_name(service, call, arguments.owner)
+        _guard_name_by_port(service, call, owner)
+        _warn_of_clone(service, owner, arguments.verifier, address)
+        _guard_name(service, call, owner)
         client = service.clients.register(*identity, time.monotonic())
-        client.address = address
+        client.address, client.xprtsec = address, xprtsec
         if not client.is_confirmed:
             client.protection = agreed
     return wire.ExchangeIdResult(
@@ -95,10 +97,10 @@ def _guard_name_by_port(service: Service, call: Call, owner: bytes) -> None:
     raise NfsError(status)
 
 
-def _warn_of_clone(service: Service, arguments: wire.ExchangeId, address: str) -> None:
+def _warn_of_clone(service: Service, owner: bytes, verifier: bytes, address: str) -> None:
     """To the protocol a clone is the same machine after a reboot, so each wipes the other's state."""
-    known = service.clients.confirmed_with(arguments.owner)
-    if known is None or known.verifier == arguments.verifier or known.address == address:
+    known = service.clients.confirmed_with(owner)
+    if known is None or known.verifier == verifier or known.address == address:
         return
     if known.sessions and not service.clients.has_expired(known, time.monotonic()):
         logger.warning(
@@ -106,12 +108,26 @@ def _warn_of_clone(service: Service, arguments: wire.ExchangeId, address: str) -
             " give each machine its own host name, or its own nfs.nfs4_unique_id",
             known.address,
             address,
-            printable(arguments.owner),
+            printable(owner),
         )
 
 
+def _find_client(service: Service, call: Call, client_id: int) -> Client:
+    client = service.clients.find(client_id)
+    if client.xprtsec != call.xprtsec:
+        raise NfsError(Status.STALE_CLIENTID)
+    return client
+
+
+def _find_session(service: Service, call: Call, session_id: bytes) -> Session:
+    session = service.clients.find_session(session_id)
+    if session.client.xprtsec != call.xprtsec:
+        raise NfsError(Status.BADSESSION)
+    return session
+
+
 async def create_session(service: Service, call: Call, arguments: wire.CreateSession) -> wire.CreateSessionResult:
-    client = service.clients.find(arguments.client_id)
+    client = _find_client(service, call, arguments.client_id)
     if not client.is_confirmed and client.principal != protection.principal_of(call):
         raise NfsError(Status.CLID_INUSE)
     protection.require_own_credential(client, call)
@@ -166,7 +182,7 @@ def _grant(asked: wire.ChannelLimits, slots_on_offer: int) -> wire.ChannelLimits
 async def bind_connection(service: Service, call: Call, arguments: wire.Binding) -> wire.Binding:
     if not call.is_first:
         raise NfsError(Status.NOT_ONLY_OP)
-    session = service.clients.find_session(arguments.session_id)
+    session = _find_session(service, call, arguments.session_id)
     protection.require_own_credential(session.client, call)
     if arguments.direction not in tuple(Channel):
         raise NfsError(Status.INVAL)
@@ -188,7 +204,7 @@ async def backchannel_control(service: Service, call: Call, arguments: wire.Back
 
 
 async def destroy_session(service: Service, call: Call, arguments: wire.DestroySession) -> None:
-    session = service.clients.find_session(arguments.session_id)
+    session = _find_session(service, call, arguments.session_id)
     protection.require_own_credential(session.client, call)
     if call.slot and call.slot[0] == session.id and not call.is_last:
         raise NfsError(Status.NOT_ONLY_OP)
@@ -198,7 +214,7 @@ async def destroy_session(service: Service, call: Call, arguments: wire.DestroyS
 
 
 async def destroy_client_id(service: Service, call: Call, arguments: wire.DestroyClientId) -> None:
-    client = service.clients.find(arguments.client_id)
+    client = _find_client(service, call, arguments.client_id)
     protection.require_own_credential(client, call)
     protection.require_own_port(client, call)
     if client.sessions or client.has_state:

@@ -51,6 +51,9 @@ class Stream:
         del self._incoming[:length]
         return data
 
+    def read_some(self) -> bytes:
+        return self.read(1) + self.read(len(self._incoming))
+
     def close(self) -> None:
         self.socket.close()
 

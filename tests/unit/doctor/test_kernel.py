@@ -47,5 +47,6 @@ def test_the_start_up_report_warns(monkeypatch, release, gib, starts):
     monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(release=release))
     monkeypatch.setattr(host_limits, "dirty_limit", lambda: gib * GIB)
     served, arrivals = SimpleNamespace(roots={}, awaited={}), SimpleNamespace(admission=SimpleNamespace(entries=()))
-    server = SimpleNamespace(_endpoints=[], _rdma_gaps=[], _served=served, _arrivals=arrivals)
+    service = SimpleNamespace(tls=SimpleNamespace(credentials=None))
+    server = SimpleNamespace(_endpoints=[], _rdma_gaps=[], _served=served, _arrivals=arrivals, _service=service)
     assert [line[:25] for line in report.describe(server)] == starts

@@ -1,0 +1,3 @@
+from fusionpy._native.transport.libssl cimport SSL
+
+cdef SSL* new_session() noexcept nogil
