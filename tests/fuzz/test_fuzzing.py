@@ -30,6 +30,7 @@ PLANS = {
     "compound": Plan(2000, 8, "answer_retry cache_reply resume_with_result"),
     "handles": Plan(500, 1, "open_file find_node"),
     "rdma": Plan(1000, 3, "plan_fetch transfer place_reply claim_slot"),
+    "tls": Plan(300, 2, "answer_tls_probe report_failure is_for_rpc_clients receive_plaintext take_record"),
     "frames": Plan(500, 2, "read_private_data on_completed claim_slot"),
 }
 # A function that Cython made, with how many of its edges were taken.

@@ -23,6 +23,7 @@ from fusionpy.config.exports import FLAVORS
 from fusionpy.nfs4 import recalls
 from fusionpy.server import counters
 from fusionpy.state.store import KEY_NAME
+from support.certificates import Authority
 from support.client.gss import Principal
 from support.fuzzing.confinement import SCRATCH
 from support.fuzzing.job import Job
@@ -59,9 +60,10 @@ class Driver:
         export.mkdir()
         self._loop = uvloop.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self._server = fusionpy.Server(self._config(export))
+        authority = Authority(SCRATCH)
+        self._server = fusionpy.Server(self._config(export, authority))
         self._on_front_end(self._server.__aenter__())
-        self._world = World(export, (SCRATCH / "state" / KEY_NAME).read_bytes(), principal)
+        self._world = World(export, (SCRATCH / "state" / KEY_NAME).read_bytes(), principal, authority)
         self._targets = Targets(self._world)
         made = [self._world.with_placeholders(seed) for seed in SEEDS[job.target](self._world)]
         self._seeds = {seed for seed in made if len(seed) <= LONGEST} | {Path(p).read_bytes() for p in job.replayed}
@@ -83,13 +85,14 @@ class Driver:
             ctypes.byref(ctypes.c_int(len(words))), ctypes.byref(ctypes.pointer(arguments)), _Callback(self._take)
         )
 
-    def _config(self, export: Path) -> fusionpy.Config:
+    def _config(self, export: Path, authority: Authority) -> fusionpy.Config:
         settings = {
             "state_dir": str(SCRATCH / "state"),
             "port": TCP_ADDRESS[1],
             "soft_fabric_port": SOFT_ADDRESS[1],
             "threads": {"protocol": 1, "data": 2, "metadata": 2},
             "kerberos": {"keytab": self._job.keytab},
+            "tls": authority.settings(),
             "audit": {"directory": str(SCRATCH / "audit"), "known_names": 1000},
             "export": [described(export, audit="changes", security=FLAVORS)],
         }

@@ -12,8 +12,9 @@ from support.client.results import CURRENT
 from support.client.rpc import ALICE, Call, accepted_reply, make_call
 from support.client.soft_fabric import Frame, frame
 from support.client.tcp import record
+from support.client.tls import probe
 from support.client.xdr import opaque, u32
-from support.fuzzing.targets import BREAK, Stage, encoded
+from support.fuzzing.targets import BREAK, Stage, TlsStage, encoded
 from support.fuzzing.world import World
 
 LONGEST = 12 * KIB
@@ -70,7 +71,7 @@ def compound(world: World) -> Iterator[bytes]:
 
 
 def rpc(world: World) -> Iterator[bytes]:
-    calls = [make_call(), _reading(world), _writing(world), gss.token_call(world.first_token())]
+    calls = [make_call(), probe(), _reading(world), _writing(world), gss.token_call(world.first_token())]
     calls += [gss.token_call(b"token", bytes(16)), make_call(credential=gss.credential(gss.DATA, handle=bytes(16)))]
     calls += [make_request([step], ALICE.credential(), 1).call for step, _ in sessionless_attempts(world.client)]
     return (call.message[8:] for call in calls)
@@ -79,6 +80,7 @@ def rpc(world: World) -> Iterator[bytes]:
 def records(world: World) -> Iterator[bytes]:
     write, second = _writing(world).message, _reading(world, number=2).message
     yield record(make_call().message) * 3
+    yield record(probe().message) + BREAK + record(write)
     yield record(write, 40) + BREAK + record(second)
     yield record(write) * 3
     yield record(write)[:50] + BREAK + record(write)[50:]
@@ -108,6 +110,14 @@ def kerberos(world: World) -> Iterator[bytes]:
     for control in (gss.DATA, gss.DESTROY):
         yield bytes([Stage.CREDENTIAL, 0, 0, 0]) + gss.credential(control, 900, 1, handle)[8:]
     yield bytes([Stage.CHANGES_TO_TICKET, 0, 0, 0]) + u32(0, 0)
+
+
+def tls(world: World) -> Iterator[bytes]:
+    yield bytes([TlsStage.HANDSHAKE, 0, 0, 0]) + b"\x16\3\1\0\x2d\1\0\0\x29\3\3" + BREAK + bytes(33) + b"\0\2\x13\1\1\0"
+    for stage in (TlsStage.CHANGES_TO_HELLO, TlsStage.CHANGES_TO_CERTIFICATE, TlsStage.CHANGES_TO_RECORDS):
+        yield from (bytes([stage, 30, 0, 0]) + u32(change, 0) for change in (0, 0x8001))
+    for number, stream in enumerate(records(world)):
+        yield bytes([TlsStage.PLAINTEXT, (0, 50)[number % 2], 0, 0]) + stream
 
 
 def _sends(world: World) -> Iterator[tuple[bytes, bytes]]:
@@ -145,4 +155,5 @@ SEEDS = {
     "handles": handles,
     "rdma": rdma,
     "frames": frames,
+    "tls": tls,
 }

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import socket
+import ssl
 import time
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
@@ -17,6 +18,8 @@ from support.client.rdma_wire import Header, PrivateData
 from support.client.rpc import ALICE, BOB, CALL, PATIENCE, ROOT, Call, Disconnected, Unauthenticated, make_call
 from support.client.soft_fabric import Frame, SoftFabric, frame
 from support.client.stream import Stream
+from support.client.tcp import TcpConnection, record
+from support.client.tls import TlsStream, ask_for_tls
 from support.client.xdr import opaque, u32
 from support.fuzzing.world import SOFT_ADDRESS, TCP_ADDRESS, World
 
@@ -36,6 +39,16 @@ class Stage(IntEnum):
     PROTECTED_BODY = 2
     CHANGES_TO_BODY = 3
     CHANGES_TO_TICKET = 4
+
+
+class TlsStage(IntEnum):
+    """What a TLS input stands for. All before it is valid."""
+
+    HANDSHAKE = 0
+    CHANGES_TO_HELLO = 1
+    CHANGES_TO_CERTIFICATE = 2
+    PLAINTEXT = 3
+    CHANGES_TO_RECORDS = 4
 
 
 def is_server_busy() -> bool:
@@ -111,6 +124,24 @@ class Targets:
             body = rest if stage == Stage.PROTECTED_BODY else _changed(body, rest)
         self._call(context.seal(make_call(1), sequence, body=body).message)
 
+    def tls(self, data: bytes) -> None:
+        """Options: the stage, and the size of the records, if not the largest."""
+        stage, size, _, _ = data[:4].ljust(4, b"\0")
+        stage, rest = stage % len(TlsStage), data[4:]
+        context = self._tls_context(rest if stage == TlsStage.CHANGES_TO_CERTIFICATE else b"")
+        with TcpConnection(TCP_ADDRESS) as connection, contextlib.suppress(Disconnected, ConnectionError):
+            ask_for_tls(connection)
+            stream = TlsStream(connection.stream, context)
+            if stage == TlsStage.HANDSHAKE:
+                pieces = rest.split(BREAK, _MOST_PIECES)
+            elif stage == TlsStage.CHANGES_TO_HELLO:
+                pieces = [_changed(stream.hello(), rest)]
+            else:
+                stream.shake_hands()
+                calls = rest if stage == TlsStage.PLAINTEXT else record(make_call().message) * 3
+                pieces = [stream.sealed(piece, size or 1 << 14) for piece in self._pieces(calls)]
+            self._trickle(stream.wire, [_changed(pieces[0], rest)] if stage == TlsStage.CHANGES_TO_RECORDS else pieces)
+
     def rdma(self, data: bytes) -> None:
         """A Send, then the memory that any key reads. A valid call follows, since not every Send has an answer."""
         message, _, memory = self._world.filled_in(data).partition(BREAK)
@@ -157,20 +188,38 @@ class Targets:
         finally:
             self._world.client.callbacks.program = ops.CALLBACK_PROGRAM
 
+    def _tls_context(self, changes: bytes) -> ssl.SSLContext:
+        """With the client's certificate so changed or, if the client itself cannot load that, with none."""
+        own = self._world.certificate
+        shown = own._replace(certificate=own.certificate.with_name("changed.pem"))
+        valid = ssl.PEM_cert_to_DER_cert(own.certificate.read_text())
+        shown.certificate.write_text(ssl.DER_cert_to_PEM_cert(_changed(valid, changes)))
+        try:
+            return self._world.authority.client(shown)
+        except ssl.SSLError:
+            return self._world.authority.client()
+
+    def _pieces(self, data: bytes) -> list[bytes]:
+        return self._world.filled_in(data).split(BREAK, _MOST_PIECES)
+
     def _pour(self, address: tuple[str, int], data: bytes) -> None:
-        """On a new connection, in pieces, each of which the server reads before the next comes."""
+        """On a new connection."""
         with contextlib.closing(Stream(address)) as stream, contextlib.suppress(Disconnected, ConnectionError):
             # The front end answers this, so it has accepted the connection by then.
             self._call(make_request([ops.destroy_clientid(0)], ROOT.credential(), 2).call.message)
-            for piece in self._world.filled_in(data).split(BREAK, _MOST_PIECES):
-                stream.send(piece)
-                # The one protocol thread takes a turn to read, and another to send.
-                for _ in range(2):
-                    self._call(make_call().message)
-            with contextlib.suppress(OSError):
-                stream.socket.shutdown(socket.SHUT_WR)
-            while True:
-                stream.read(MIB)
+            self._trickle(stream, self._pieces(data))
+
+    def _trickle(self, stream: Stream, pieces: Iterable[bytes]) -> None:
+        """The server reads each piece before the next comes. Raises Disconnected in the end."""
+        for piece in pieces:
+            stream.send(piece)
+            # The one protocol thread takes a turn to read, and another to send.
+            for _ in range(2):
+                self._call(make_call().message)
+        with contextlib.suppress(OSError):
+            stream.socket.shutdown(socket.SHUT_WR)
+        while True:
+            stream.read(MIB)
 
     def _take_frame(self, memory: bytes, timeout: float) -> bytes:
         """Return it if it is a Send."""

@@ -1,4 +1,4 @@
-"""What an input needs to get past the server's checks: a session, handles, stateids and a Kerberos context.
+"""What an input needs to get past the server's checks: a session, handles, stateids, a ticket and a certificate.
 
 They differ from run to run, so inputs hold placeholders of the same length, which are filled in on the way out.
 """
@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 from support.attempts import Place
+from support.certificates import Authority
 from support.client.gss import Context, Principal
 from support.client.nfs import Client
 from support.client.rpc import ALICE, Disconnected, RpcError
@@ -20,8 +21,9 @@ INPUTS_PER_RENEWAL = 60
 
 
 class World:
-    def __init__(self, export: Path, handle_key: bytes, principal: Principal) -> None:
+    def __init__(self, export: Path, handle_key: bytes, principal: Principal, authority: Authority) -> None:
         self.export, self.handle_key = export, handle_key
+        self.authority, self.certificate = authority, authority.issue("ws1", "ws1.test", usages=["1.3.6.1.5.5.7.3.33"])
         self._principal = principal
         self.client = Client(lambda: TcpConnection(TCP_ADDRESS), ALICE)
         self._context: Context | None = None
