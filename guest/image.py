@@ -25,7 +25,9 @@ MODULES = (
     "cifs cmac ccm gcm ctr nls_utf8 "
     "xfs veth dummy rdma_rxe rdma_ucm rpcrdma nfsv4 nfsd "
     # Kerberos, with the ciphers that its kernel code would otherwise ask modprobe for.
-    "rpcsec_gss_krb5 cts cbc hmac sha1 sha256 sha512"
+    "rpcsec_gss_krb5 cts cbc hmac sha1 sha256 sha512 "
+    # The same for TLS.
+    "tls gcm ctr"
 )
 # Newer kernels have these built into a library.
 CHECKSUM_MODULES = "crc32c_generic crc32_generic ghash"

@@ -64,6 +64,7 @@ def mount_export(
     second_client: bool = False,
     options: str = "",
     path: str = "",
+    timeout: float = 60,
 ) -> Mount:
     """Mounts the server's export, or `path`, and confirms the transport. The second client has only TCP.
 
@@ -77,7 +78,7 @@ def mount_export(
     options = f"vers={version},proto={protocol},port={server.ports[transport]},retry=0,{options}".rstrip(",")
     mount = Mount(server.guest, f"/run/mounts/{next(_numbers)}")
     command = f"mount.nfs '{host}:{path or server.export}' {mount.path} -o {options}"
-    server.guest.run(f"mkdir -p {mount.path}; {ON_SECOND_CLIENT if second_client else ''} {command}", timeout=60)
+    server.guest.run(f"mkdir -p {mount.path}; {ON_SECOND_CLIENT if second_client else ''} {command}", timeout=timeout)
     if (actual := mount.statistics().transport) != transport:
         mount.unmount()
         raise AssertionError(f"asked for {transport}, but the mount uses {actual}")
