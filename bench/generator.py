@@ -16,7 +16,7 @@ from .share import Share
 
 SOURCES = Path(__file__).parent / "load"
 COMPILER_FLAGS = ("-std=gnu11", "-O2", "-flto", "-Wall", "-Wextra", "-Wno-unused-parameter")
-LIBRARY = "-lgssapi_krb5"
+LIBRARIES = ("-lgssapi_krb5", "-lssl")
 # What Linux asks for by default, and what Ganesha grants.
 SESSION_SLOTS = 64
 NO_TIME_LIMIT = 24 * 3600.0
@@ -39,6 +39,7 @@ class Workload(NamedTuple):
     once: bool = False
     first_user: int = 1000
     flavor: str = "sys"
+    tls: bool = False
     # As separate machines have.
     own_addresses: bool = False
 
@@ -108,7 +109,7 @@ class Generator:
         self._share = share
         self._program = work / "nfsload"
         compiler = shlex.split(os.environ.get("CC", "cc"))
-        subprocess.run([*compiler, *COMPILER_FLAGS, "-o", self._program, *SOURCES.glob("*.c"), LIBRARY], check=True)
+        subprocess.run([*compiler, *COMPILER_FLAGS, "-o", self._program, *SOURCES.glob("*.c"), *LIBRARIES], check=True)
 
     def run(self, server: Server, workload: Workload, files: Files, seconds: float = NO_TIME_LIMIT) -> Round:
         output = self._share.namespace.run(*self._command(server, workload, files, seconds, "none"))
@@ -163,5 +164,6 @@ class Generator:
             "milliseconds": max(1, round(seconds * 1000)),
             "hold": hold,
             "flavor": workload.flavor,
+            "tls": int(workload.tls),
         }
         return [self._program, *(f"{name}={value}" for name, value in settings.items())]

@@ -18,6 +18,7 @@ BASELINE, SUBJECT = "ganesha", "fusionpy"
 # With their ports.
 SERVERS = {BASELINE: 22049, SUBJECT: 22050}
 CONFIGURED_PORT = 22051
+EXPORT = '[[export]]\npath = "{share}"\nroot_squash = false\nprivileged_port = false\n'
 START_SECONDS = 60
 STOP_SECONDS = 10
 

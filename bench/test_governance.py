@@ -6,17 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.lab.kdc import PASSWORD, Kdc
 
 from .files import MIB, split
 from .generator import SESSION_SLOTS, WORKLOADS, Figures, Generator, Round, Workload
+from .kerberos import kerberized_server
 from .rounds import MARKS, Rounds
-from .servers import CONFIGURED_PORT, SUBJECT, Server, ServerPool, configured_server
+from .servers import CONFIGURED_PORT, EXPORT, SUBJECT, Server, ServerPool, configured_server
 from .share import Share
 
 pytestmark = MARKS
 
-EXPORT = '[[export]]\npath = "{share}"\nroot_squash = false\nprivileged_port = false\n'
 STUDENT = 3000
 # A workload of one client, its limit, and the operations a second that this allows.
 LIMITED = {
@@ -26,8 +25,6 @@ LIMITED = {
     "stat": (Workload("stat", 1, SESSION_SLOTS), "operations = 2000", 2000),
 }
 PAIRS_IN_A_ROUND = 10
-# Every host has this user.
-PRINCIPAL = "nobody"
 
 
 def rate(result: Round) -> float:
@@ -103,18 +100,8 @@ def test_audit(
 
 @pytest.fixture(scope="module")
 def kerberized(share: Share, work: Path) -> Iterator[Server]:
-    """The server and the generator find the realm and the ticket through the environment."""
-    directory = work / "kdc"
-    directory.mkdir()
-    with pytest.MonkeyPatch.context() as patch, Kdc(directory, launcher=share.namespace.command()) as kdc:
-        patch.setenv("KRB5_CONFIG", str(kdc.config))
-        patch.setenv("KRB5CCNAME", f"FILE:{directory}/tickets")
-        patch.setenv("NFSLOAD_SERVICE", f"nfs@{kdc.host}")
-        kdc.run(*share.namespace.command("kinit", kdc.add_user(PRINCIPAL)), input=PASSWORD)
-        settings = f'[kerberos]\nkeytab = "{kdc.keytab}"\n{EXPORT.format(share=share.path)}'
-        settings += 'security = ["sys", "krb5", "krb5i", "krb5p"]\n'
-        with configured_server(share, work, settings, port=CONFIGURED_PORT + 2) as server:
-            yield server
+    with kerberized_server(share, work) as server:
+        yield server
 
 
 @pytest.mark.parametrize("flavor", ["sys", "krb5", "krb5i", "krb5p"])

@@ -62,13 +62,17 @@ uint32_t begin_reply(const Client *client, Cursor *reply) {
 }
 
 static void receive_exactly(Client *client, size_t length) {
-    if (recv(client->socket, client->input, length, MSG_WAITALL) != (ssize_t)length)
+    if (client->tls)
+        receive_decrypted(client->tls, client->input, length, length);
+    else if (recv(client->socket, client->input, length, MSG_WAITALL) != (ssize_t)length)
         fail("the server closed the connection or did not reply");
 }
 
 static Cursor exchange(Client *client, Compound *call) {
     size_t length = end_compound(call);
-    if (send(client->socket, call->start, length, MSG_NOSIGNAL) != (ssize_t)length)
+    if (client->tls)
+        send_encrypted(client->tls, call->start, length);
+    else if (send(client->socket, call->start, length, MSG_NOSIGNAL) != (ssize_t)length)
         fail("cannot send: %m");
     Cursor record;
     do {
@@ -91,6 +95,15 @@ static Cursor sessionless_call_and_wait(Client *client, Compound *call, uint32_t
     get_reply_header(&reply, &client->security);
     expect_result(&reply, operation);
     return reply;
+}
+
+static void start_tls(Client *client) {
+    Compound call = begin_null(client->slots[0].request, client->request_capacity);
+    put_tls_probe(&call.cursor);
+    Cursor reply = exchange(client, &call);
+    uint32_t xid;
+    get_acceptance(&reply, &xid);
+    client->tls = begin_tls(client->socket);
 }
 
 static void create_context(Client *client) {
@@ -161,6 +174,8 @@ void start_client(Client *client, uint16_t port, uint32_t host, Security securit
     };
     for (Slot *slot = client->slots; slot < client->slots + slot_count; slot++)
         slot->request = memset(allocate(1, client->request_capacity), FILLER, client->request_capacity);
+    if (security.has_tls)
+        start_tls(client);
     if (security.flavor != FLAVOR_SYS)
         create_context(client);
     create_session(client, exchange_id(client), has_backchannel);
@@ -176,6 +191,7 @@ void stop_client(Client *client) {
     call = begin_sessionless_call(client, 0);
     put_u64(put_operation(&call, OP_DESTROY_CLIENTID), client->id);
     sessionless_call_and_wait(client, &call, OP_DESTROY_CLIENTID);
+    SSL_free(client->tls);
     close(client->socket);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nfs.h"
+#include "tls.h"
 
 enum { MAX_SLOTS = 64 };
 
@@ -12,6 +13,7 @@ typedef struct {
 
 typedef struct {
     int socket;
+    SSL *tls;  // NULL in the clear
     Security security;
     uint32_t slot_count, calls_made;
     uint64_t id;

@@ -19,7 +19,7 @@ typedef enum { HOLD_NONE, HOLD_BUSY, HOLD_IDLE } Hold;
 static const char USAGE[] =
     "usage: nfsload port=N server_pid=N directory=PATH name=NAME file_bytes=N small_files=N workload=NAME"
     " clients=N first_user=N jobs=N depth=N block_bytes=N layout=staggered|together|separate stable=0|1 once=0|1"
-    " own_addresses=0|1 milliseconds=N hold=none|busy|idle flavor=sys|krb5|krb5i|krb5p";
+    " own_addresses=0|1 milliseconds=N hold=none|busy|idle flavor=sys|krb5|krb5i|krb5p tls=0|1";
 static const char *const LAYOUTS[] = {"staggered", "together", "separate", NULL};
 static const char *const FLAVORS[] = {"sys", "krb5", "krb5i", "krb5p", NULL};
 static const char *const HOLDS[] = {"none", "busy", "idle", NULL};
@@ -99,6 +99,7 @@ int main(int argument_count, char **arguments) {
     uint32_t first_user = number_argument(arguments, "first_user", 1, INT32_MAX);
     Hold hold = choice_argument(arguments, "hold", HOLDS);
     Flavor flavor = choice_argument(arguments, "flavor", FLAVORS);
+    bool has_tls = number_argument(arguments, "tls", 0, 1);
     bool has_own_addresses = number_argument(arguments, "own_addresses", 0, 1);
     clockid_t server_clock;
     if (clock_getcpuclockid(number_argument(arguments, "server_pid", 1, INT32_MAX), &server_clock))
@@ -113,7 +114,7 @@ int main(int argument_count, char **arguments) {
         Worker *worker = &workers[number];
         worker->settings = &settings;
         worker->number = number;
-        Security security = {.flavor = flavor, .user = first_user + number};
+        Security security = {.flavor = flavor, .user = first_user + number, .has_tls = has_tls};
         uint32_t host = has_own_addresses ? number + 1 : 0;
         start_client(&worker->client, port, host, security, depth, data_bytes, workload->takes_delegations);
         assign_jobs(worker);

@@ -47,6 +47,12 @@ static void complete(Run *run, Pipeline *pipeline, Cursor reply) {
 
 // Sends, in one system call, as much as the socket will take.
 static void send_calls(Pipeline *pipeline) {
+    SSL *tls = pipeline->worker->client.tls;
+    if (tls) {
+        for (uint32_t index = 0; index < pipeline->unsent_count; index++)
+            send_encrypted(tls, pipeline->unsent[index].iov_base, pipeline->unsent[index].iov_len);
+        pipeline->unsent_count = 0;
+    }
     if (!pipeline->unsent_count)
         return;
     struct msghdr message = {.msg_iov = pipeline->unsent, .msg_iovlen = pipeline->unsent_count};
@@ -69,9 +75,12 @@ static void receive_replies(Run *run, Pipeline *pipeline) {
     Client *client = &pipeline->worker->client;
     // A large record is read to its exact end, so that the next one never has to be moved.
     size_t wanted = RECEIVE_BYTES;
-    if (pipeline->received_bytes >= RECORD_MARK_BYTES && record_length(client->input) > RECEIVE_BYTES)
+    bool is_large = pipeline->received_bytes >= RECORD_MARK_BYTES && record_length(client->input) > RECEIVE_BYTES;
+    if (is_large)
         wanted = RECORD_MARK_BYTES + record_length(client->input) - pipeline->received_bytes;
-    ssize_t received = recv(client->socket, client->input + pipeline->received_bytes, wanted, MSG_DONTWAIT);
+    uint8_t *target = client->input + pipeline->received_bytes;
+    ssize_t received = client->tls ? (ssize_t)receive_decrypted(client->tls, target, is_large ? wanted : 1, wanted)
+                                   : recv(client->socket, target, wanted, MSG_DONTWAIT);
     if (received == 0)
         fail("the server closed the connection");
     if (received < 0) {
@@ -92,6 +101,8 @@ static void receive_replies(Run *run, Pipeline *pipeline) {
     pipeline->received_bytes = end - record;
     if (record != client->input)
         memmove(client->input, record, pipeline->received_bytes);
+    if (client->tls && SSL_pending(client->tls))
+        receive_replies(run, pipeline);
 }
 
 // Sends what it can and says what to wait for. Returns the number of calls in flight.

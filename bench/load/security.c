@@ -2,7 +2,7 @@
 
 #include <gssapi/gssapi_krb5.h>
 
-enum { AUTH_NONE = 0, AUTH_SYS = 1, RPCSEC_GSS = 6, GSS_VERSION = 1, GSS_DATA = 0, GSS_INIT = 1 };
+enum { AUTH_NONE = 0, AUTH_SYS = 1, RPCSEC_GSS = 6, AUTH_TLS = 7, GSS_VERSION = 1, GSS_DATA = 0, GSS_INIT = 1 };
 
 static OM_uint32 minor;
 
@@ -43,6 +43,12 @@ static void put_sys_credential(Cursor *call, uint32_t user) {
     put_u32(call, user);  // group
     put_u32(call, 0);     // further groups
     store_u32(length, call->position - length - 4);
+}
+
+void put_tls_probe(Cursor *call) {
+    put_u32(call, AUTH_TLS);
+    put_text(call, "");
+    put_no_verifier(call);
 }
 
 // Without mutual authentication, Kerberos needs only this one token.

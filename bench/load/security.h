@@ -11,6 +11,7 @@ typedef enum { FLAVOR_SYS, FLAVOR_KRB5, FLAVOR_KRB5I, FLAVOR_KRB5P } Flavor;
 typedef struct {
     Flavor flavor;
     uint32_t user;
+    bool has_tls;
     gss_ctx_id_t context;
     uint8_t handle[64];
     size_t handle_bytes;
@@ -19,6 +20,9 @@ typedef struct {
 // The rest of a call to the NULL procedure that creates a context with `service`, such as nfs@host, and its answer.
 void put_context_request(Security *security, Cursor *call, const char *service);
 void get_context(Security *security, Cursor *results);
+
+// The rest of a call to the NULL procedure that asks for TLS (RFC 9289).
+void put_tls_probe(Cursor *call);
 
 // Follows the RPC header that begins at `header`. Returns where the arguments' protection begins.
 uint8_t *put_credential(const Security *security, Cursor *call, const uint8_t *header, uint32_t sequence);

@@ -119,6 +119,13 @@ static void check_stamps(const uint8_t *data, uint32_t length, uint64_t first_st
         fail("a read gave wrong data where the stamp should be %" PRIu64, first_stamp);
 }
 
+// A server may not splice the data of a READ that another operation follows.
+static Compound read_next_with_copy(Worker *worker, uint32_t slot) {
+    Compound call = read_next(worker, slot);
+    put_operation(&call, OP_GETFH);
+    return call;
+}
+
 static uint32_t check_read(Worker *worker, Task *task, Cursor *reply) {
     uint32_t length = worker->settings->block_bytes;
     check_stamps(get_read(reply, length), length, stamp_of(worker->settings, task));
@@ -350,6 +357,7 @@ static uint32_t check_life_step(Worker *worker, Task *task, Cursor *reply) {
 
 static const Workload WORKLOADS[] = {
     {"read", false, open_to_read, read_next, check_read, close_large_files, false},
+    {"copyread", false, open_to_read, read_next_with_copy, check_read, close_large_files, false},
     {"randread", false, open_to_read, read_random, check_read, close_large_files, false},
     {"write", true, open_to_write, write_next, check_write, commit_verify_and_close, false},
     {"randwrite", true, open_to_write, write_random, check_write, commit_verify_and_close, false},
