@@ -49,4 +49,6 @@ def test_the_start_up_report_warns(monkeypatch, release, gib, starts):
     served, arrivals = SimpleNamespace(roots={}, awaited={}), SimpleNamespace(admission=SimpleNamespace(entries=()))
     service = SimpleNamespace(tls=SimpleNamespace(credentials=None))
     server = SimpleNamespace(_endpoints=[], _rdma_gaps=[], _served=served, _arrivals=arrivals, _service=service)
+    monkeypatch.setattr(report, "report_lines", lambda config, samba: [])
+    server.config = server._samba = None
     assert [line[:25] for line in report.describe(server)] == starts
