@@ -63,7 +63,8 @@ class Driver:
         authority = Authority(SCRATCH)
         self._server = fusionpy.Server(self._config(export, authority))
         self._on_front_end(self._server.__aenter__())
-        self._world = World(export, (SCRATCH / "state" / KEY_NAME).read_bytes(), principal, authority)
+        handle_key = (SCRATCH / "state" / KEY_NAME).read_bytes()
+        self._world = World(export, handle_key, principal, authority, has_tls=job.target == "tls")
         self._targets = Targets(self._world)
         made = [self._world.with_placeholders(seed) for seed in SEEDS[job.target](self._world)]
         self._seeds = {seed for seed in made if len(seed) <= LONGEST} | {Path(p).read_bytes() for p in job.replayed}

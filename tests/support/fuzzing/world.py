@@ -13,6 +13,7 @@ from support.client.gss import Context, Principal
 from support.client.nfs import Client
 from support.client.rpc import ALICE, Disconnected, RpcError
 from support.client.tcp import TcpConnection
+from support.client.tls import start_tls
 from support.client.xdr import u32, u64
 
 TCP_ADDRESS, SOFT_ADDRESS = ("127.0.0.1", 2049), ("127.0.0.1", 20050)
@@ -21,11 +22,15 @@ INPUTS_PER_RENEWAL = 60
 
 
 class World:
-    def __init__(self, export: Path, handle_key: bytes, principal: Principal, authority: Authority) -> None:
+    def __init__(
+        self, export: Path, handle_key: bytes, principal: Principal, authority: Authority, has_tls: bool
+    ) -> None:
         self.export, self.handle_key = export, handle_key
         self.authority, self.certificate = authority, authority.issue("ws1", "ws1.test", usages=["1.3.6.1.5.5.7.3.33"])
         self._principal = principal
-        self.client = Client(lambda: TcpConnection(TCP_ADDRESS), ALICE)
+        # A session serves only connections of its own kind.
+        self._tls = authority.client(self.certificate) if has_tls else None
+        self.client = Client(self._connect, ALICE)
         self._context: Context | None = None
         self.renew()
 
@@ -78,8 +83,12 @@ class World:
 
     def leave(self) -> None:
         self._end_context()
-        with TcpConnection(TCP_ADDRESS) as connection:
+        with self._connect() as connection:
             self.client.leave(connection)
+
+    def _connect(self) -> TcpConnection:
+        connection = TcpConnection(TCP_ADDRESS)
+        return start_tls(connection, self._tls) if self._tls else connection
 
     def _end_context(self) -> None:
         """An input may have ended it already, or moved its window."""
