@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support import service
 from support.admin import Admin, eventually, fusionpy, get
 from support.client.rpc import ALICE
 from support.server import export
@@ -83,7 +84,9 @@ def test_bad_command_is_refused(tmp_path, monkeypatch, arguments, password, comp
 
 
 def test_samba_is_watched_started_again_and_ends_with_the_server(start_smb, directory):
-    server = start_smb(export(directory, smb="data"), embedded=False)
+    capabilities = "".join(f",+{name[4:].lower()}" for name in service.setting("CapabilityBoundingSet"))
+    as_under_the_unit = ["setpriv", "--no-new-privs", f"--bounding-set=-all{capabilities}"]
+    server = start_smb(export(directory, smb="data"), embedded=False, launcher=as_under_the_unit)
     admin, alice, port = Admin(server), SmbClient(server, "data"), server.settings["smb"]["port"]
     assert f"SMB: serving on 127.0.0.1:{port}\n  smb://127.0.0.1:{port}/data\n" in server.report
     with alice.connected():
