@@ -149,7 +149,7 @@ def test_a_wildcard_needs_allow_at_the_start_in_a_check_and_in_a_reload(start, r
     assert refusal("reload", "--state-dir", state).endswith(f"{file}: line 1: {problem}")
 
     (status,) = json.loads(spawn("status", "--json", "--state-dir", state).communicate()[0])["servers"]
-    terms = {"read_only": False, "root_squash": True, "all_squash": False, "privileged_port": True}
+    terms = {"read_only": False, "root_squash": True, "all_squash": False, "privileged_port": True, "xprtsec": "none"}
     assert status["admitted"] == ["127.0.0.2/32"]
     assert status["exports"][0]["access"] == [{"networks": ["127.0.0.2/32"], "security": ["sys"], **terms}]
     text = spawn("status", "--state-dir", state).communicate()[0].decode()
