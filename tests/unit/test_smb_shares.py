@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fusionpy.config import ClientRule, Config, Export
 from fusionpy.config.kerberos import Kerberos
 from fusionpy.config.smb import Smb, share_name
+from fusionpy.config.tls import Tls
 from fusionpy.errors import StartupError
 from fusionpy.smb import shares
 from fusionpy.smb.networks import divide
@@ -64,6 +65,13 @@ def test_a_rule_that_cannot_be_carried_over_refuses_the_share(directory, setting
     planned = plan(Export(str(directory), smb=True, **settings))
     assert planned.shares == []
     assert cause in planned.refused[str(directory)].cause
+
+
+@pytest.mark.parametrize("settings", [{"xprtsec": "tls"}, {"clients": only("*", xprtsec="mtls")}])
+def test_an_export_that_requires_tls_is_not_shared(directory, settings):
+    planned = plan(Export(str(directory), smb=True, **settings), tls=Tls("/certificate", "/key", "/authority"))
+    assert planned.shares == []
+    assert "its setting xprtsec" in planned.refused[str(directory)].cause
 
 
 def test_a_setting_that_is_not_known_to_be_safe_refuses_the_share(directory, monkeypatch):
