@@ -85,12 +85,18 @@ def test_new_files_have_the_owners_and_acls_that_nfs_gives(start_smb, new_client
             assert rights(place / f"smb-{kind}") == rights(place / f"nfs-{kind}"), (name, kind)
 
 
-def test_a_home_is_made_on_first_use(start_smb, directory):
+def test_a_home_is_made_on_first_use_even_if_the_name_service_fails_at_first(start_smb, name_service, directory):
     (homes := directory / "homes").mkdir(0o755)
     (homes / ".fusionpy-retired" / f"bob.{BOB.uid}").mkdir(0o700, parents=True)
     (homes / ".fusionpy-retired").chmod(0o700)
     server = start_smb(export(homes, smb=True, homes=True, home_skeleton=False), users=("alice", "bob"))
-    SmbClient(server, "home").write("alice/file", b"text")
+    # Samba needs the same answer, but only to sign her in.
+    with ThreadPoolExecutor() as pool, SmbClient(server, "IPC$").connected() as run:
+        with name_service.failing(f"getpwuid({ALICE.uid})"):
+            connecting = pool.submit(run, "tcon home")
+            server.wait_for_line("name service")
+        connecting.result(PATIENCE)
+        assert "NT_STATUS_" not in run(f"put {__file__} alice/file")
     status = (homes / "alice").stat()
     assert (status.st_uid, status.st_gid, status.st_mode) == (ALICE.uid, ALICE.gid, 0o40700)
     bob = SmbClient(server, "home", "bob")
