@@ -157,7 +157,7 @@ def test_a_lost_connection_is_made_again_with_the_new_certificates(guest, on_hos
     [
         ("foreign", "with the certificate for CN=ws1 .*: unable to get local issuer certificate"),
         ("expired", "with the certificate for CN=ws1 .*: certificate has expired"),
-        ("missing", "the TLS handshake of 10.0.0.2 failed|which requires mtls"),
+        ("missing", "the TLS handshake of 10.0.0.2 failed"),
         ("foreign server", "the TLS handshake of 10.0.0.2 failed"),
         ("expired server", "the TLS handshake of 10.0.0.2 failed"),
         ("misnamed server", "the TLS handshake of 10.0.0.2 failed"),
