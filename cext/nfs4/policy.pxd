@@ -4,6 +4,7 @@ from fusionpy._native.vfs.rules cimport ExportOptions
 
 cdef const ExportOptions* options_for(const Request* request, const Export* export) noexcept nogil
 cdef bint has_options_of(const Request* request, const Peer* other) noexcept nogil
+cdef bint needs_more_tls(const Request* request, const Export* export) noexcept nogil
 cdef int choose_options(Request* request, const Export* export, const ExportOptions** options) noexcept nogil
 cdef int refuse_flavor(Request* request, const Export* export) noexcept nogil
 cdef bint is_port_trusted(const Peer* peer) noexcept nogil

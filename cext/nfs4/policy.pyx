@@ -61,6 +61,17 @@ cdef bint has_options_of(const Request* request, const Peer* other) noexcept nog
     return True
 
 
+cdef bint needs_more_tls(const Request* request, const Export* export) noexcept nogil:
+    """Whether that alone keeps the export, if there is one, from serving the call."""
+    cdef Peer certified = request.connection.peer
+    certified.xprtsec = wire.XPRTSEC_MTLS
+    return (
+        export != NULL
+        and options_for(request, export) == NULL
+        and find_options(&certified, request.flavor, find_rule(export.rules, certified.address)) != NULL
+    )
+
+
 cdef bint squash_alike(const ExportOptions* one, const ExportOptions* other) noexcept nogil:
     return memcmp(&one.squashing, &other.squashing, sizeof(one.squashing)) == 0
 

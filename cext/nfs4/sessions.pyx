@@ -9,7 +9,7 @@ from fusionpy._native.nfs4.arguments cimport SequenceArguments, arguments_of, de
 from fusionpy._native.nfs4.context cimport native_operation
 from fusionpy._native.nfs4.failed_volumes cimport PAUSE_SECONDS, SILENCE_SECONDS
 from fusionpy._native.nfs4.machine_credential cimport Protection, SessionHead
-from fusionpy._native.nfs4.policy cimport has_options_of
+from fusionpy._native.nfs4.policy cimport has_options_of, needs_more_tls
 from fusionpy._native.nfs4.references cimport ClientRef
 from fusionpy._native.nfs4.replays cimport begin_replay
 from fusionpy._native.nfs4.slots cimport Slot, SlotTable, close_slots, find_slot, fit_slots, open_slots
@@ -28,6 +28,7 @@ from fusionpy._native.support.linux cimport (
 from fusionpy._native.support.mailbox cimport post_home
 from fusionpy._native.support.outcomes cimport REPLAYED, WAIT_FOR_ORIGINAL
 from fusionpy._native.support.table cimport Table, find, insert, open_table, remove
+from fusionpy._native.vfs.exports cimport Export, find_export
 from fusionpy._native.vfs.replay_log cimport release_holds
 
 
@@ -122,6 +123,9 @@ cdef int answer_retry(Request* request, const Slot* slot) noexcept nogil:
         return wire.STATUS_SEQ_FALSE_RETRY
     # A cached reply passes no export's rules again.
     if slot.reply_length and not has_options_of(request, &slot.peer):
+        return wire.STATUS_SEQ_FALSE_RETRY
+    # A reload may since have required encryption.
+    if slot.reply_length and needs_more_tls(request, find_export(slot.export_id)):
         return wire.STATUS_SEQ_FALSE_RETRY
     atomic_add(&replays, 1)
     if slot.reply_length == 0:
@@ -277,6 +281,8 @@ cdef SlotUse slot_use_of(const Request* request) noexcept nogil:
 cdef void cache_reply(const Request* request, Slot* slot) noexcept nogil:
     cdef size_t length = request.reply.at - request.compound.status_at
     cdef uint8_t* copy = <uint8_t*>realloc(slot.reply, length)
+    cdef const Export* export = request.compound.current.export
+    slot.export_id = 0 if export == NULL or request.compound.has_wrong_flavor else export.id
     if copy != NULL:
         memcpy(copy, request.reply.data + request.compound.status_at, length)
         slot.reply = copy

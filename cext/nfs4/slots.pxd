@@ -20,6 +20,8 @@ cdef struct Slot:
     # Of a call whose reply is cached.
     Peer peer
     uint64_t call_hash
+    # That in which it ended, or 0.
+    uint32_t export_id
     # The COMPOUND's result alone, unprotected: a retry may come with another xid, context, transport and chunks.
     uint8_t* reply
     uint32_t reply_length

@@ -64,7 +64,8 @@ cdef extern from "<openssl/x509v3.h>" nogil:
         XN_FLAG_RFC2253, ASN1_STRFLGS_ESC_MSB
         NID_ext_key_usage, NID_subject_alt_name
         X509_V_OK, X509_V_ERR_INVALID_PURPOSE
-        X509_V_FLAG_PARTIAL_CHAIN, X509_V_FLAG_CRL_CHECK
+        X509_V_ERR_UNABLE_TO_GET_CRL, X509_V_ERR_UNABLE_TO_GET_CRL_ISSUER, X509_V_ERR_CRL_SIGNATURE_FAILURE
+        X509_V_FLAG_PARTIAL_CHAIN, X509_V_FLAG_CRL_CHECK, X509_V_FLAG_CRL_CHECK_ALL
         X509_CHECK_FLAG_NO_WILDCARDS, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT
 
     void X509_free(X509*)
@@ -89,6 +90,7 @@ cdef extern from "<openssl/x509v3.h>" nogil:
     void EXTENDED_KEY_USAGE_free(EXTENDED_KEY_USAGE*)
 
     void X509_CRL_free(X509_CRL*)
+    X509_NAME* X509_CRL_get_issuer(const X509_CRL*)
     const ASN1_TIME* X509_CRL_get0_nextUpdate(const X509_CRL*)
 
     X509_STACK* sk_X509_new_null()
@@ -108,6 +110,8 @@ cdef extern from "<openssl/x509v3.h>" nogil:
     int X509_STORE_CTX_init(X509_STORE_CTX*, X509_STORE*, X509*, X509_STACK*)
     int X509_STORE_CTX_set_default(X509_STORE_CTX*, const char*)
     int X509_STORE_CTX_get_error(const X509_STORE_CTX*)
+    int X509_STORE_CTX_get_error_depth(const X509_STORE_CTX*)
+    X509_STACK* X509_STORE_CTX_get0_chain(const X509_STORE_CTX*)
     void X509_STORE_CTX_set_error(X509_STORE_CTX*, int)
     X509* X509_STORE_CTX_get0_cert(const X509_STORE_CTX*)
     X509* X509_STORE_CTX_get_current_cert(const X509_STORE_CTX*)

@@ -9,7 +9,7 @@ from fusionpy._native.rpc.messages cimport tell_front_end
 from fusionpy._native.support.atomics cimport atomic_add, atomic_get
 from fusionpy._native.support.cursor cimport Bytes, Cursor, cursor_over, put_raw, remaining
 from fusionpy._native.transport.tls_context cimport new_session
-from fusionpy._native.transport.x509 cimport allow_rpc_purpose, take_error, write_identity
+from fusionpy._native.transport.x509 cimport amend_verdict, take_error, write_identity
 
 
 cdef extern from "<netinet/in.h>" nogil:
@@ -41,7 +41,7 @@ cdef int check_certificate(int is_valid, ssl.X509_STORE_CTX* check) noexcept nog
     cdef Tls* tls = <Tls*>ssl.SSL_get_app_data(session)
     if not tls.identity_length:
         tls.identity_length = write_identity(ssl.X509_STORE_CTX_get0_cert(check), tls.identity)
-    return allow_rpc_purpose(is_valid, check)
+    return amend_verdict(is_valid, check)
 
 
 cdef void count_record(
@@ -145,14 +145,17 @@ cdef ssize_t outcome_of(Tls* tls, int result, size_t done) noexcept nogil:
 
 cdef ssize_t receive_plaintext(Tls* tls, uint8_t* target, size_t wanted) noexcept nogil:
     cdef size_t done = 0
-    cdef int got
+    cdef int got, records
     tls.has_unread = False
     for _ in range(RECORDS_PER_TURN):
         got = ssl.SSL_read(tls.session, target + done, wanted - done)
         if got <= 0:
             return outcome_of(tls, got, done)
-        tls.idle_records = 0
+        records, tls.idle_records = tls.idle_records, 0
         done += got
+        # Key updates cost far more than data, so they end the turn.
+        if records > 1:
+            break
         # A short record most likely ends a call. If not, the socket will say so.
         if done == wanted or (got < RECORD_BYTES and not ssl.SSL_has_pending(tls.session)):
             break

@@ -13,7 +13,8 @@ cdef class Certificate:
 cdef class Authority:
     cdef X509_STORE* store
     cdef readonly list certificates
-    cdef readonly list revocations_end_at
+    # By issuer.
+    cdef readonly dict revocations_end_at
 
 
 cdef class Text:
@@ -22,6 +23,6 @@ cdef class Text:
     cdef str content(self)
 
 cdef size_t write_identity(const X509* certificate, char* text) noexcept nogil
-cdef int allow_rpc_purpose(int is_valid, X509_STORE_CTX* check) noexcept nogil
+cdef int amend_verdict(int is_valid, X509_STORE_CTX* check) noexcept nogil
 cdef int refuse_password(char* buffer, int size, int is_writing, void* argument) noexcept nogil
 cdef const char* take_error() noexcept nogil

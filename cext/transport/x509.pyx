@@ -58,12 +58,23 @@ cdef bint is_for_rpc_clients(const X509* certificate) noexcept nogil:
     return is_found
 
 
-cdef int allow_rpc_purpose(int is_valid, X509_STORE_CTX* check) noexcept nogil:
-    """Amends OpenSSL's verdict on one certificate of a client's chain."""
-    if is_valid or ssl.X509_STORE_CTX_get_error(check) != ssl.X509_V_ERR_INVALID_PURPOSE:
+cdef bint is_pardoned(const X509_STORE_CTX* check) noexcept nogil:
+    cdef int error = ssl.X509_STORE_CTX_get_error(check)
+    cdef int depth = ssl.X509_STORE_CTX_get_error_depth(check)
+    if error == ssl.X509_V_ERR_INVALID_PURPOSE:
+        return is_for_rpc_clients(ssl.X509_STORE_CTX_get_current_cert(check))
+    # An authority is trusted as it stands. If it is an intermediate, its own issuer is not there to vouch for a list.
+    return 0 < depth == ssl.sk_X509_num(ssl.X509_STORE_CTX_get0_chain(check)) - 1 and error in (
+        ssl.X509_V_ERR_UNABLE_TO_GET_CRL,
+        ssl.X509_V_ERR_UNABLE_TO_GET_CRL_ISSUER,
+        ssl.X509_V_ERR_CRL_SIGNATURE_FAILURE,
+    )
+
+
+cdef int amend_verdict(int is_valid, X509_STORE_CTX* check) noexcept nogil:
+    """OpenSSL's, on one certificate of a client's chain."""
+    if is_valid or not is_pardoned(check):
         return is_valid
-    if not is_for_rpc_clients(ssl.X509_STORE_CTX_get_current_cert(check)):
-        return False
     ssl.X509_STORE_CTX_set_error(check, ssl.X509_V_OK)
     return True
 
@@ -175,12 +186,12 @@ cdef class Authority:
         self.store = ssl.X509_STORE_new()
         if self.store == NULL:
             raise MemoryError
-        self.certificates, self.revocations_end_at = certificates_in(pem), []
+        self.certificates, self.revocations_end_at = certificates_in(pem), {}
         for certificate in self.certificates:
             if not ssl.X509_STORE_add_cert(self.store, (<Certificate>certificate).x509):
                 raise ValueError(take_error().decode())
         ssl.X509_STORE_set_flags(self.store, ssl.X509_V_FLAG_PARTIAL_CHAIN)
-        ssl.X509_STORE_set_verify_cb(self.store, allow_rpc_purpose)
+        ssl.X509_STORE_set_verify_cb(self.store, amend_verdict)
         add_revocations(self, Text(pem))
 
     def __dealloc__(self):
@@ -210,16 +221,24 @@ cdef class Authority:
             ssl.ERR_clear_error()
 
 
+cdef note_end(dict ends, const ssl.X509_CRL* revoked):
+    """Only an issuer's latest list need be current."""
+    cdef const ssl.ASN1_TIME* end = ssl.X509_CRL_get0_nextUpdate(revoked)
+    cdef Text issuer = Text()
+    if end != NULL:
+        ssl.X509_NAME_print_ex(issuer.bio, ssl.X509_CRL_get_issuer(revoked), 0, NAME_STYLE)
+        ends[issuer.content()] = max(seconds_of(end), ends.get(issuer.content(), 0))
+
+
 cdef add_revocations(Authority authority, Text text):
     cdef ssl.X509_CRL* revoked = ssl.PEM_read_bio_X509_CRL(text.bio, NULL, refuse_password, NULL)
     while revoked != NULL:
         try:
             if not ssl.X509_STORE_add_crl(authority.store, revoked):
                 raise ValueError(take_error().decode())
-            if ssl.X509_CRL_get0_nextUpdate(revoked) != NULL:
-                authority.revocations_end_at.append(seconds_of(ssl.X509_CRL_get0_nextUpdate(revoked)))
+            note_end(authority.revocations_end_at, revoked)
         finally:
             ssl.X509_CRL_free(revoked)
-        ssl.X509_STORE_set_flags(authority.store, ssl.X509_V_FLAG_CRL_CHECK)
+        ssl.X509_STORE_set_flags(authority.store, ssl.X509_V_FLAG_CRL_CHECK | ssl.X509_V_FLAG_CRL_CHECK_ALL)
         revoked = ssl.PEM_read_bio_X509_CRL(text.bio, NULL, refuse_password, NULL)
     require_end_of_text()

@@ -59,7 +59,8 @@ class Credentials:
     def expiries(self) -> list[Expiry]:
         found = [Expiry("certificate", self.settings.certificate, min(each.not_after for each in self.chain))]
         if self.settings.authority:
-            ends = [each.not_after for each in self.authority.certificates] + self.authority.revocations_end_at
+            ends = [each.not_after for each in self.authority.certificates]
+            ends += self.authority.revocations_end_at.values()
             found.append(Expiry("authority", self.settings.authority, min(ends)))
         return found
 

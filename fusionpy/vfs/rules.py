@@ -97,9 +97,12 @@ def read_only(rules: Sequence[Rule]) -> list[Rule]:
 def requiring(xprtsec: str, rules: Sequence[Rule]) -> list[Rule]:
     """At least this."""
     least = Xprtsec[xprtsec.upper()]
-    return [
-        Rule(rule.network, [replace(each, xprtsec=max(each.xprtsec, least)) for each in rule.options]) for rule in rules
-    ]
+
+    def raised(options: ExportOptions) -> ExportOptions:
+        needs_port = options.privileged_port and least is not Xprtsec.MTLS
+        return replace(options, xprtsec=max(options.xprtsec, least), privileged_port=needs_port)
+
+    return [Rule(rule.network, list(map(raised, rule.options))) for rule in rules]
 
 
 def is_open(rules: Sequence[Rule]) -> bool:

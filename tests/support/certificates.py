@@ -45,6 +45,7 @@ class Authority:
         self._directory, self._name, self._key = directory, _name(name), ec.generate_private_key(ec.SECP256R1())
         serial = next(_serials)
         self.pem = (parent or self)._sign(self._name, self._key, serial, 3650, x509.BasicConstraints(True, None))
+        self.serial = f"{serial:X}"
         self._intermediates = self.pem + parent._intermediates if parent else b""
         self.path = directory / f"authority-{serial:X}.pem"
         self.path.write_bytes(self.pem)
@@ -63,7 +64,7 @@ class Authority:
         issued.key.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
         return issued
 
-    def revocations(self, *revoked: Issued, days: float = 30) -> bytes:
+    def revocations(self, *revoked: "Issued | Authority", days: float = 30) -> bytes:
         builder = x509.CertificateRevocationListBuilder(self._name, _in_days(-30), _in_days(days))
         for each in revoked:
             entry = x509.RevokedCertificateBuilder(int(each.serial, 16), _in_days(-1))

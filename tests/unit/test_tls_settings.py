@@ -9,6 +9,7 @@ import pytest
 from support.certificates import Authority
 from support.machines import Machine, judged
 
+from fusionpy._native.transport import x509
 from fusionpy.config import ClientRule, Config, Export, load_config
 from fusionpy.config.tls import Tls
 from fusionpy.doctor import tls
@@ -16,6 +17,7 @@ from fusionpy.errors import StartupError
 from fusionpy.rpc.certificates import load_credentials
 from fusionpy.smb.shares import plan_shares
 from fusionpy.vfs.layout import lay_out
+from fusionpy.vfs.rules import requiring, rules_of
 
 TABLE = "[tls]\ncertificate = '/c'\nkey = '/k'\n"
 
@@ -128,6 +130,32 @@ def test_doctor_checks_the_chain_the_keys_mode_and_the_revocation_list(authority
     assert lines["tls.expiry"].startswith(f"problem: {authority.path} expired")
     foreign.certificate.write_bytes(foreign.certificate.read_bytes() + authority.pem)
     assert examine(tmp_path, authority.settings(foreign))["tls.chain"].startswith("problem: its chain does not hold")
+
+
+def test_revocation_reaches_every_certificate_below_the_authority(authority, tmp_path):
+    machines = Authority(tmp_path, "Machines", authority)
+    leaf = machines.issue("ws7")
+
+    def fault(*trusted):
+        return x509.Authority(b"".join(trusted)).fault_of(x509.certificates_in(leaf.certificate.read_bytes()), True)
+
+    assert fault(authority.pem, authority.revocations(), machines.revocations()) is None
+    assert fault(authority.pem, authority.revocations(machines), machines.revocations()) == "certificate revoked"
+    assert fault(authority.pem, machines.revocations()) == "unable to get certificate CRL"
+    for above in (b"", authority.revocations(), authority.pem + authority.revocations()):
+        assert fault(machines.pem, above, machines.revocations()) is None
+        assert fault(machines.pem, above, machines.revocations(leaf)) == "certificate revoked"
+    assert fault(machines.pem, authority.revocations()) == "unable to get certificate CRL"
+
+
+def test_an_issuers_earlier_revocation_list_may_expire(authority, tmp_path):
+    authority.path.write_bytes(authority.pem + authority.revocations(days=-1) + authority.revocations(days=30))
+    assert examine(tmp_path, authority.settings())["tls.expiry"].startswith("ok")
+
+
+def test_a_certificate_stands_in_for_the_port_of_an_inherited_rule():
+    (rule, _) = requiring("mtls", rules_of(Export("/srv"), has_kerberos=False))
+    assert [(each.xprtsec.name, each.privileged_port) for each in rule.options] == [("MTLS", False)]
 
 
 @pytest.mark.parametrize("settings", [{"xprtsec": "tls"}, {"clients": (ClientRule(("*",), xprtsec="mtls"),)}])

@@ -193,8 +193,11 @@ def test_a_reload_that_requires_tls_takes_away_what_is_held_in_the_clear(
     server = start_server(directory, roots.none, tls=authority.settings())
     plain, secure = new_client(server), new_client(server, tls=modes["tls"])
     lost, kept = (each.create(each.handle(directory), name) for each, name in ((plain, "lost"), (secure, "kept")))
+    cached = plain.prepare(ops.putfh(lost.handle), ops.read(0, 1, lost.stateid), cache=True)
+    plain.call(cached).checked()
     server.exports[0] = export(directory, xprtsec="tls")
     server.reload()
+    assert plain.call(cached).status == Status.SEQ_FALSE_RETRY
     assert plain.on(lost.handle, ops.read(0, 1, lost.stateid)).status == Status.STALE
     eventually(lambda: plain.run(ops.test_stateid([lost.stateid])) == [Status.ADMIN_REVOKED])
     secure.on(kept.handle, ops.write(0, b"still open", kept.stateid)).checked()
