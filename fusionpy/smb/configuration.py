@@ -25,6 +25,8 @@ _SAFETY = {
     "map to guest": "never",
     "restrict anonymous": "2",
     "ntlm auth": "ntlmv2-only",
+    # With them a domain's administrators could take over any file, which NFS lets nobody but root do.
+    "enable privileges": "no",
     # A further channel could come from an address that the share does not admit.
     "server multi channel support": "no",
     "max smbd processes": "2000",
@@ -63,8 +65,8 @@ _MACS = {
     "fruit:encoding": "native",
     "fruit:nfs_aces": "no",
     "fruit:veto_appledouble": "no",
-    "fruit:wipe_intentionally_left_blank_rfork": "yes",
-    "fruit:delete_empty_adfiles": "yes",
+    # That would take the ._ files from Macs that mount by NFS.
+    "fruit:convert_adouble": "no",
 }
 
 
@@ -106,11 +108,13 @@ def share_parameters(share: Share, directories: Directories) -> Parameters:
     """All but who is admitted. A connection outlives a reload only if these stay the same."""
     patterns = [f"{OWN_PREFIX}*", *map(_pattern_for, share.hidden)]
     return {
-        "path": str(directories.link_to(share.export.source)),
+        # Samba's RPC service reads and sets ACLs for anyone who has signed in, past all of a share's rules. It takes
+        # %P literally and so finds nothing, while for a client that is connecting to the share, %P is still empty.
+        "path": f"{directories.link_to(share.export.source)}%P",
         "read only": _flag(share.read_only),
         "veto files": f"/{'/'.join(patterns)}/",
-        # Samba does not hold a link's target against the vetoes.
-        "follow symlinks": _flag(not share.hidden),
+        # Samba does not hold a link's target against the vetoes. And a client that deletes a link may delete that.
+        "follow symlinks": _flag(share.read_only and not share.hidden),
         "vfs objects": " ".join(_vfs_objects(share)),
         **versions.parameters_for(share.export, directories),
     }
@@ -124,7 +128,8 @@ def _vfs_objects(share: Share) -> list[str]:
 def share_section(share: Share, parameters: Parameters, directories: Directories) -> tuple[str, Parameters]:
     """With the key by which the gate knows this very version of the share."""
     key = digest(repr((share.name, parameters, share.squashes_root)))
-    gate = f"exec {PYTHON} -IS {directories.gate_client} {directories.gate} {parameters['path']} {key} %I"
+    path = directories.link_to(share.export.source)
+    gate = f"exec {PYTHON} -IS {directories.gate_client} {directories.gate} {path} {key} %I"
     admission = {"browseable": _flag(share.is_listed), "preexec": gate, "preexec close": "yes"}
     return key, parameters | _admitting(share.networks) | admission
 

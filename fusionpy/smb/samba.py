@@ -71,6 +71,8 @@ class Samba:
         # Why it is not running, if it should be.
         self.failure: str | None = None
         self._connections: dict[psutil.Process, Connection] = {}
+        # By uid, the processes in which a user who has been removed may still be signed in.
+        self._signed_out: dict[int, set[psutil.Process]] = {}
         self._daemons: list[Daemon] = []
         self._running: contextlib.AsyncExitStack | None = None
         self._background = Background()
@@ -101,6 +103,8 @@ class Samba:
         return self._connections
 
     async def disconnect(self, uid: int) -> None:
+        """A session that has yet to open a share is not known, and will be refused."""
+        self._signed_out[uid] = set(await asyncio.to_thread(psutil.Process().children, recursive=True))
         await end([process for process, each in self.connections().items() if uid in each.uids])
 
     def problems(self) -> list[Problem]:
@@ -133,6 +137,9 @@ class Samba:
             await asyncio.sleep(_RETRY_SECONDS)
             if self.failure or self._ended():
                 await self._apply()
+            if known := list(self._connections):
+                for process in await asyncio.to_thread(_ended_among, known):
+                    self._connections.pop(process, None)
 
     def _ended(self) -> list[str]:
         return [daemon.name for daemon in self._daemons if daemon.has_ended]
@@ -250,7 +257,7 @@ class Samba:
             await asyncio.sleep(_POLL_SECONDS)
         if key in self.shares and not await self._is_in_place(self.shares[key].export):
             return False
-        if not self._serves(key, visitor.address):
+        if not self._serves(key, visitor.address) or visitor.process in self._signed_out.get(visitor.uid, ()):
             return False
         share = self.shares[key]
         if visitor.uid == 0 or (share.squashes_root and 0 in visitor.groups):
@@ -259,9 +266,13 @@ class Samba:
                 *(visitor.uid, visitor.address, share.name),
             )
             return False
-        connection = self.connections().setdefault(visitor.process, Connection(visitor.address))
+        connection = self._connections.setdefault(visitor.process, Connection(visitor.address))
         connection.uids.add(visitor.uid)
         connection.share_keys.add(key)
         if share.export.homes and not share.read_only:
             await self._make_home(share, visitor)
         return True
+
+
+def _ended_among(processes: list[psutil.Process]) -> list[psutil.Process]:
+    return [process for process in processes if not is_alive(process)]

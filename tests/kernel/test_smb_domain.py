@@ -89,6 +89,13 @@ def test_a_ticket_gets_its_user_in_with_the_domains_groups(site):
     assert "LOGON_FAILURE" in site.on_server(f"{SMBCLIENT} //{ADDRESS}/data -U 'AD\\alice%wrong' -c ls || true")
 
 
+def test_the_domains_administrator_cannot_take_anothers_file(site):
+    site.on_server(f"install -m 600 -o alice@{DOMAIN} /dev/null {EXPORT}/private")
+    who = f"--configfile=/dev/null //{ADDRESS}/data -U 'AD\\admin%{PASSWORD}'"
+    site.on_server(f"smbclient {who} -c ls; smbcacls {who} private --chown='AD\\admin' || true")
+    assert site.on_server(f"stat -c %U {EXPORT}/private") == f"alice@{DOMAIN}\n"
+
+
 def test_doctor_tries_the_account_and_the_hosts_own_samba_still_works(site):
     assert f"{DOMAIN} accepts the account of files" in site.on_server(f"{FUSIONPY} doctor --json || true")
     site.on_server(f"wbinfo --ping; {SMBCLIENT} //dc.{DOMAIN}/netlogon -U 'AD\\alice%{PASSWORD}' -c ls")

@@ -1,6 +1,7 @@
 """Whoever a rule shuts out by NFS is shut out by SMB, and names stay text."""
 
 import os
+import subprocess
 
 from support.admin import Admin, eventually, fusionpy
 from support.client import ops
@@ -88,6 +89,36 @@ def test_nested_exports_mounts_and_the_servers_own_directories_are_out_of_reach(
             assert "NT_STATUS_OBJECT_" in run(command), command
 
 
+def test_neither_a_short_name_nor_the_rpc_service_leads_past_the_rules(start_smb, new_directory, directory):
+    shared, other, name = new_directory(directory), new_directory(directory), "closed-to-all"
+    for root in (shared, other):
+        (root / name).mkdir()
+        (root / name / "secret").write_text("secret")
+    closed = export(shared / name, client=[{"networks": ["192.0.2.1"]}])
+    server = start_smb(export(shared, smb="data"), export(other, smb="other"), closed)
+    short = SmbClient(server, "other").run(f"altname {name}").strip()
+    assert SmbClient(server, "other").read(f"{short}/secret") == b"secret"
+    alice = SmbClient(server, "data")
+    assert alice.error(f"get {short}/secret /dev/null") == "OBJECT_PATH_NOT_FOUND"
+
+    def ask(call):
+        options = [option for option in alice.command()[2:] if not option.startswith("--ip-address")]
+        command = ["rpcclient", *options, alice.address, f"--command={call}"]
+        return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+
+    assert "netname: data" in ask("netshareenum")
+    assert ask(f"netfilegetsec data {name}/secret") == "result was WERR_ACCESS_DENIED\n"
+
+
+def test_deleting_a_link_leaves_its_target(start_smb, directory):
+    (directory / "data").mkdir(0o777)
+    (directory / "data").chmod(0o777)
+    (directory / "data/kept").write_text("kept")
+    (directory / "link").symlink_to("data")
+    SmbClient(start_smb(export(directory, smb="data")), "data").attempt("deltree link; del link/kept")
+    assert (directory / "data/kept").read_text() == "kept"
+
+
 def test_a_path_stays_text_and_links_stay_inside_it(start_smb, directory):
     path = directory / "%U %$(HOME) [x]\n[global]\nguest ok = yes;#  \\"
     path.mkdir(0o777)
@@ -98,7 +129,10 @@ def test_a_path_stays_text_and_links_stay_inside_it(start_smb, directory):
     server = start_smb(export(path, smb="Café & (R'D) #1"), state_dir=str(directory / "state %U\n[x]"))
     alice = SmbClient(server, "café & (r'd) #1")
     alice.write("file", b"text")
-    assert (path / "file").read_bytes() == alice.read("in") == b"text"
+    assert (path / "file").read_bytes() == b"text"
+    server.exports[0]["read_only"] = True
+    server.reload()
+    assert alice.read("in") == b"text"
     assert alice.error("get out /dev/null") == "OBJECT_NAME_NOT_FOUND"
     path.rename(directory / "moved")
     path.symlink_to(directory)

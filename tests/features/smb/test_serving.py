@@ -59,9 +59,10 @@ def test_commands_change_and_take_away_a_password(start_smb, name_service, direc
     assert smb("add", "alice", password=f"{password}\r\n") == (0, "Set the SMB password of alice.\n")
     assert smb("list", "--json") == (0, '{"users": ["alice"]}\n')
     alice = SmbClient(server, "data", password=password)
-    with alice.connected() as run:
+    with alice.connected() as run, SmbClient(server, "IPC$", password=password).connected() as run_without_share:
         assert smb("remove", "alice") == (0, "Removed the SMB password of alice.\n")
         assert "NT_STATUS_CONNECTION" in run("ls")
+        assert "NT_STATUS_ACCESS_DENIED" in run_without_share("tcon data")
     assert alice.error() == "LOGON_FAILURE"
 
 

@@ -62,7 +62,6 @@ def view_of(server):
 def test_a_user_gets_old_versions_and_cannot_change_them(start_smb, directory, home, tmp_path):
     large = os.urandom(3 << 20)
     (home / "large").write_bytes(large)
-    (home / "link").symlink_to("thesis")
     (home / "many").mkdir()
     for number in range(60):
         (home / "many" / str(number)).touch()
@@ -83,7 +82,6 @@ def test_a_user_gets_old_versions_and_cannot_change_them(start_smb, directory, h
     assert labels(alice, "alice/thesis") == [second, first]
     assert [alice.read(f"{label}/alice/thesis") for label in (first, second)] == [b"first", b"second"]
     assert alice.read(f"{first}/alice/large") == large
-    assert alice.read(f"{first}/alice/link") == b"first"
     assert alice.read(f"{first}/alice/thesis:tags") == b"red"
     assert alice.names(first) == {"alice"}
     assert alice.names(f"{first}/alice/many") == set(map(str, range(60)))
@@ -95,12 +93,26 @@ def test_a_user_gets_old_versions_and_cannot_change_them(start_smb, directory, h
     changes = f"put {local} {old}; put {local} {old}.new; del {old}; rename {old} alice/moved; mkdir {first}/alice/new"
     alice.attempt(f"{changes}; hardlink {old} alice/linked; setmode {old} +h; rename alice/thesis {old}.moved")
     assert alice.read(old) == b"first"
-    assert alice.names(f"{first}/alice") == {"thesis", "large", "link", "many"}
-    assert (sorted(os.listdir(home)), (home / "thesis").read_text()) == (["link", "many", "thesis"], "live")
+    assert alice.names(f"{first}/alice") == {"thesis", "large", "many"}
+    assert (sorted(os.listdir(home)), (home / "thesis").read_text()) == (["many", "thesis"], "live")
 
     Snapshots(server, directory).do("delete", "first")
     assert labels(alice, "alice/thesis") == [second]
     assert alice.error(f"get {old} -") is not None
+
+
+def test_a_read_only_share_follows_an_old_link_but_not_into_the_store(start_smb, directory, home):
+    (home / "link").symlink_to("thesis")
+    (home / "into-store").symlink_to(f"../{STORE}/format")
+    server = start_smb(export(directory, smb="data"))
+    old = f"{take(server, directory, 'monday')}/alice"
+    (home / "thesis").write_text("live")
+    server.exports[0]["read_only"] = True
+    server.reload()
+    alice = SmbClient(server, "data")
+    assert alice.read(f"{old}/link") == b"first"
+    assert alice.error(f"get {old}/into-store -") == "OBJECT_NAME_NOT_FOUND"
+    assert alice.error("get alice/into-store -") == "ACCESS_DENIED"
 
 
 def test_a_user_reads_only_what_they_could_read_then_and_can_reach_now(start_smb, directory, home, tmp_path):
@@ -113,7 +125,6 @@ def test_a_user_reads_only_what_they_could_read_then_and_can_reach_now(start_smb
     shared = export(directory, smb="data", audit="all")
     server = start_smb(shared, users=("alice", "bob"), audit={"directory": str(log)})
     alice, bob = SmbClient(server, "data"), SmbClient(server, "data", "bob")
-    (home / "into-store").symlink_to(f"../{STORE}/format")
     old = f"{take(server, directory, 'monday')}/alice"
     (home / "private").chmod(0o644)
     (home / "closed-later").chmod(0o600)
@@ -123,7 +134,6 @@ def test_a_user_reads_only_what_they_could_read_then_and_can_reach_now(start_smb
     assert alice.read(f"{old}/closed-later") == b"closed-later"
     assert bob.error(f"get {old}/closed-later -") == "ACCESS_DENIED"
     assert bob.error(f"get {old}/private -") == "ACCESS_DENIED"
-    assert bob.error(f"get {old}/into-store -") is not None
     home.chmod(0o700)
     eventually(lambda: bob.error(f"ls {old}/*"))
     assert alice.read(f"{old}/thesis") == b"first"
