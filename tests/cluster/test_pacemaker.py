@@ -152,10 +152,7 @@ def test_node_that_loses_only_the_clients_network_gives_up_its_volume(cluster, c
 @pytest.mark.parametrize("loss", ["probe", "links"])
 def test_nothing_stops_or_moves_when_all_nodes_lose_the_probe(cluster, loss):
     def wait_until_all_reach(count):
-        def values():
-            return [each.get("value") for each in cluster.status().iterfind(".//attribute[@name='client-network']")]
-
-        wait_until(lambda: values() == [str(count)] * len(cluster.nodes), "Pacemaker knows", PATIENCE)
+        wait_until(lambda: cluster.reach() == [str(count)] * len(cluster.nodes), "Pacemaker knows", PATIENCE)
         cluster.settle()
 
     def switch(is_on):

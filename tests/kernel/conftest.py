@@ -90,13 +90,16 @@ def mount(guest, new_server):
 
     def release(server, mounted):
         # A failed test may leave files open, or the server stopped or dead.
+        killed = []
         for job in list(guest.running.values()):
             if job.vital:
                 job.signal(signal.SIGCONT)
             elif job.number not in earlier_jobs:
                 job.signal(signal.SIGKILL)
+                killed.append(job)
         if not server.running:
             server.start()
+        guest.receive_until(lambda: all(job.status is not None for job in killed), 30)
         mounted.unmount()
 
     with contextlib.ExitStack() as cleanup:

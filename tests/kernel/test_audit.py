@@ -82,6 +82,7 @@ def test_ordinary_work_leaves_its_records(small_log, guest, commands, new_server
     assert f" removed 60 files and 4 directories under {root}/home/thesis/ from {host} ({ADDRESS}) at " in line
 
 
+@pytest.mark.long
 def test_neither_a_full_disk_nor_a_kill_hides_anything(small_log, guest, commands, new_server, mount):
     server = new_server(config=CONFIG)
     root = server.export

@@ -98,6 +98,7 @@ def short_break_time(guest):
     guest.run(f"echo {before} >{BREAK_TIME}")
 
 
+@pytest.mark.long
 def test_no_writer_overtakes_a_holder_that_is_cut_off(guest, short_break_time, new_server, mount):
     server = new_server(f"--bind={ADDRESS}", f"--bind={ETHERNET_ADDRESS}", "--lease=10")
     server.start()

@@ -1,9 +1,11 @@
 """A listing's cookies outlive the server process."""
 
+import pytest
 from support.guest import sharing
 from support.guest.clients import mount_both
 
 
+@pytest.mark.long
 def test_every_name_is_listed_once_across_a_restart(guest, server, mount, directory, is_long_run):
     entries = 200_000 if is_long_run else 40_000
     guest.call(sharing.fill_directory, f"{server.export}/{directory}", entries, timeout=600)

@@ -88,6 +88,7 @@ def test_client_protects_its_state_with_the_machine_credential(guest, lab):
     assert "minimal mode enabled" in messages
 
 
+@pytest.mark.long
 def test_machine_releases_the_lock_of_a_user_whose_ticket_has_ended(guest, lab):
     place, lifetime = mount_and_choose_lifetime(lab, "krb5p")
     guest.run(f"install -m 600 -o frank /dev/null {place.local}/file")
@@ -170,6 +171,7 @@ def test_two_connections_are_bound_again_after_both_drop(guest, lab):
     assert_nothing_revoked(place.mount)
 
 
+@pytest.mark.long
 def test_opens_and_locks_are_reclaimed_after_a_restart(guest, lab):
     place, alice, bob = lab.mount("krb5p", "rdma"), lab.log_in("alice"), lab.log_in("bob")
     locked = f"{place.local}/locked"

@@ -2,12 +2,14 @@
 
 import time
 
+import pytest
 from support.guest.clients import mount_both
 from support.guest.commands import Commands
 
 STUDENT, CLASS = 1001, 5000
 
 
+@pytest.mark.long
 def test_a_member_of_a_limited_group_waits_on_two_clients_and_loses_nothing(guest, server, mount, directory):
     views = mount_both(mount, server, directory)
     commands, subject = Commands(guest), ["--group", str(CLASS), "--state-dir", server.state_directory]

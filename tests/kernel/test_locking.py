@@ -36,6 +36,7 @@ def test_counter_under_flock_is_exact(guest, views):
     assert int(guest.run(f"cat {views.local}/counter").stdout) == 100
 
 
+@pytest.mark.long
 def test_counter_in_sqlite_is_exact(guest, views):
     guest.call(locking.query, f"{views.a}/database", "CREATE TABLE counter AS SELECT 0 AS count", user=1001)
     count_on_both(guest, views, locking.count_in_sqlite, "database", 8)

@@ -205,6 +205,7 @@ def wait_for_limits(site, expected):
     wait_until(lambda: expected.items() <= home_limits(site).items(), f"the limits are {expected}")
 
 
+@pytest.mark.long
 def test_a_home_that_is_put_in_place_gets_the_quota(guest, site):
     copied, synced, moved, taken_out, in_use = uids = [site.new_user() for _ in range(5)]
     original = site.new_directory(copied)

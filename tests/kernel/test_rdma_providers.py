@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 from support.guest.verbs_shim import PROVIDERS, calls_in, preloading
 
 from guest.machine import ADDRESS, SECOND_DEVICE_ADDRESS
@@ -38,6 +39,7 @@ def test_a_device_that_refuses_queue_pairs_is_named_and_left_out(guest, new_serv
     assert (server.job.stderr.count(REFUSAL), len(calls_in(server.job.stderr, "create_qp"))) == (2, 5)
 
 
+@pytest.mark.long
 def test_doctor_tries_a_queue_pair_off_the_main_thread(guest):
     script = f"{preloading(guest)} REFUSING_DEVICE=rxe1 {sys.executable} -m fusionpy doctor --json"
     findings = json.loads(guest.run(script, check=False, timeout=300).stdout)["findings"]
@@ -45,6 +47,7 @@ def test_doctor_tries_a_queue_pair_off_the_main_thread(guest):
     assert (trials["rxe0"]["verdict"], trials["rxe1"]["verdict"], trials["rxe1"]["text"]) == ("ok", "problem", REFUSAL)
 
 
+@pytest.mark.long
 def test_a_provider_that_does_not_fit_is_named_and_not_asked_again(guest, new_server):
     hide = f"""exec unshare --mount sh -ec 'mount -t tmpfs none {PROVIDERS}; {preloading(guest)} exec "$@"' sh"""
     server = new_server(f"--bind={ADDRESS}", launcher=hide)

@@ -52,6 +52,7 @@ def own_counts(guest, mount):
     return tuple(map(int, re.search(r"\sbytes:\s+(.+)", section)[1].split()[4:6]))
 
 
+@pytest.mark.long
 def test_usage_agrees_with_the_clients_across_a_restart_and_with_xfs(guest, site):
     server, commands, first, second = site
 

@@ -33,6 +33,7 @@ def servers(guest, addresses, new_server):
     return servers
 
 
+@pytest.mark.long
 def test_client_follows_a_referral_and_then_the_address_to_another_device(guest, servers, mount):
     top = mount(servers["a"], "rdma", address=ADDRESSES["a"], path=ROOT)
     for name in ADDRESSES:

@@ -69,6 +69,7 @@ def test_a_subdirectory_of_a_delegated_directory_is_listed_afresh(guest, views, 
         assert guest.run(f"ls {parent}/inner", user=USER).stdout == "new\n"
 
 
+@pytest.mark.long
 def test_local_changes_wait_for_a_holder_that_is_cut_off(guest, new_server, mount):
     server = new_server(f"--bind={ADDRESS}", f"--bind={ETHERNET_ADDRESS}", "--lease=10")
     server.start()
@@ -93,6 +94,7 @@ def test_local_changes_wait_for_a_holder_that_is_cut_off(guest, new_server, moun
     wait_until(lambda: guest.run(look, user=USER).stdout.split() == ["listed:", "new", "others:", "moved", "read"], "B")
 
 
+@pytest.mark.long
 def test_no_change_overtakes_a_holder_that_has_not_heard_of_a_crash(guest, server, views):
     guest.run(f"cd {views.b}; {EARN}", user=USER)
     assert is_delegated(guest, views.local)

@@ -177,6 +177,10 @@ class Cluster:
 
         wait_until(is_serving, "the cluster serves every volume", self.patience)
 
+    def reach(self) -> list[str]:
+        """Of each node that has tried, whether Pacemaker knows it to reach the clients' network: "0" or "1"."""
+        return [each.get("value") for each in self.status().iterfind(".//attribute[@name='client-network']")]
+
     def move(self, volume: str, node: Node) -> None:
         former = self.owner(volume)
         self.run(f"crm_resource --resource volume-{volume} --move --node {node}")
@@ -204,6 +208,8 @@ class Cluster:
         """It begins with all nodes on and the volumes apart. The logs go into its report."""
         self.is_fencing_working = True
         self.repair()
+        # A volume would not stay on a node that the last test had unplugged.
+        wait_until(lambda: "0" not in self.reach(), "all nodes reach the clients", self.patience)
         if self.owner("a") is self.owner("b"):
             self.move("b", self.spare())
         self.fenced.clear()
