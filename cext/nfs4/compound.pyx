@@ -30,7 +30,7 @@ from fusionpy._native.state.model cimport release_file
 from fusionpy._native.support.atomics cimport add_to_own, atomic_get
 from fusionpy._native.support.cursor cimport Bytes, get_opaque, get32, patch32, put_opaque, put32, remaining, rewind
 from fusionpy._native.support.jobs cimport (
-    COPY_POOL, FRONT_END, METADATA_POOL, OPCODE_LIMIT, PROTOCOL_THREAD, JobFunction, Place, push,
+    CHANGE_POOL, COPY_POOL, FRONT_END, METADATA_POOL, OPCODE_LIMIT, PROTOCOL_THREAD, JobFunction, Place, push,
 )
 cimport fusionpy._native.support.outcomes as outcomes
 from fusionpy._native.support.outcomes cimport blocked, destination_of, reason_of
@@ -182,6 +182,11 @@ cdef inline void end_operation(Compound* compound) noexcept nogil:
         clear_change(&compound.change)
 
 
+cdef inline bint is_about_to_act(const Row* row, const Worker* worker) noexcept nogil:
+    """Anywhere else a change of names or attributes only moves to the change pool, and starts again."""
+    return row.is_front_end or worker.place == CHANGE_POOL
+
+
 cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     cdef Compound* compound = &request.compound
     cdef Attempt attempt
@@ -203,7 +208,7 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
             require_log(request, row.changes_files)
             or (admit_to_replay(request, row) if compound.is_replay else admit(request, row))
             or pacing
-            or require_volume(request, row.changes_files)
+            or (require_volume(request, row.changes_files) if is_about_to_act(row, worker) else wire.STATUS_OK)
         )
     if compound.has_wrong_flavor:
         status = require_flavor_for_operation(request) or status
@@ -222,8 +227,11 @@ cdef int run_operation(Request* request, Worker* worker) noexcept nogil:
     return status
 
 
-cdef inline bint is_query(const Row* row, const Worker* worker) noexcept nogil:
-    """Whether the operation has changed nothing, and may have read the disk."""
+cdef inline bint is_query(uint32_t opcode, const Row* row, const Worker* worker) noexcept nogil:
+    """Whether the operation has changed nothing, and a failed read of the disk could pass for its result."""
+    # These follow most changes. GETATTR's own stat fails with the volume.
+    if opcode in (wire.OP_GETFH, wire.OP_GETATTR):
+        return False
     cdef bint may_have_waited = row.is_front_end or worker.place not in (PROTOCOL_THREAD, COPY_POOL)
     return may_have_waited and row.needs_file and not (row.changes_files or row.changes_state)
 
@@ -235,7 +243,7 @@ cdef void record_result(Request* request, Worker* worker, int status) noexcept n
     if request.reply.failed:
         status = too_big(compound)
         rewind(&request.reply, body_at)
-    status = screen_result(request, worker, status, row.changes_files, is_query(row, worker))
+    status = screen_result(request, worker, status, row.changes_files, is_query(compound.opcode, row, worker))
     status = note_result(request, worker, status, row.changes_files)
     # What a call without a slot finds was made before the restart.
     if compound.change.created != NULL and compound.slot != NULL:
