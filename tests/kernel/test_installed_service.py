@@ -60,7 +60,7 @@ def shown(machine, name):
 
 
 def journal(machine, *options):
-    lines = machine.run(f"journalctl --unit fusionpy --output json {' '.join(options)}").stdout.splitlines()
+    lines = machine.run(f"journalctl --unit fusionpy --all --output json {' '.join(options)}").stdout.splitlines()
     return "\n".join(json.loads(line)["MESSAGE"] for line in lines)
 
 
