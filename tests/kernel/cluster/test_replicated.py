@@ -174,11 +174,16 @@ def test_stale_replica_is_not_served_when_the_good_one_dies(guest, cluster):
     with under_load(guest, cluster) as loads:
         cut_replication(cluster)
         loads["a"].wait_for_progress()
+        # A path from the mount point leads through the server of a, which will be down.
+        inside_b = guest.start(f"cd {MOUNT_POINT}/srv/b/data; echo in; read; echo text >alone; sync alone", user=1001)
+        inside_b.wait_for_output("in\n")
         cluster.crash(first)
         wait_until(lambda: cluster.fenced, "the dead host is fenced", cluster.patience)
         second.run("crm_resource --wait")
         assert not second.has_mounted("a")
-        loads["b"].wait_for_progress()
+        inside_b.write("\n")
+        inside_b.wait(cluster.patience)
+        assert second.run("cat /srv/b/data/alone").stdout == "text\n"
         cluster.plug(second, "replication")
         cluster.repair()
 
